@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 PARTS = ["central_drawing", "code_switch", "downloads", "maths", "search_index"]
 PLOTLY = "plotly-subset.js"
 TRACES = re.compile(r'<figure class="ffn-explore"[^>]* data-traces="([^"]*)"')
-SECTION = re.compile(r"(\]\((?:[\w-]+\.ipynb)?#)([^)\s]+)")
+SECTION = re.compile(r"(\]\((?:[\w/-]+\.(?:ipynb|md))?#)([^)\s]+)")
 # Jupyter Book always adds thebe, which the book does not use and which throws.
 # maths.py and search.js do the work of the others.
 UNUSED = ["thebe", "mathjax", "sphinx_highlight"]

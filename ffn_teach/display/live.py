@@ -24,12 +24,17 @@ LAB_STYLE = """<style>
 .jp-OutputArea-child:has(.ffn-live) + :has(.ffn-saved) + * { display: none; }
 [data-jp-theme-light="false"] .js-plotly-plot { filter: invert(0.93) hue-rotate(180deg); }
 </style>"""
+RELOADED = (
+    "<br><b>This page was reloaded, so saving would keep the earlier view. "
+    "To keep this one, run the cell again and set its controls.</b>"
+)
 
 
 class LiveExplorer(widgets.VBox):
     """Widgets die with their kernel, so this also leaves its view in plain outputs."""
 
     saved: list[dict[str, Any]]
+    window: str | None = None  # JupyterLab lets only this one update those outputs
 
     def _ipython_display_(self) -> None:
         shown = {
@@ -41,6 +46,7 @@ class LiveExplorer(widgets.VBox):
         elif environment.under_jupyter_server():
             display(shown, raw=True)
             self.copies = [display(d, raw=True, display_id=True) for d in self.saved]
+            self.window = environment.asking_window()
         else:  # one output, of which each program shows the form that it can
             display(shown | self.saved[1], raw=True)
 
@@ -87,6 +93,8 @@ def live_widget(definition: Definition, *, in_frame: bool) -> widgets.VBox:
             with variables.restored():
                 frame = definition.frame([control.index for control in controls])
             draw(frame)
+            if box.window and box.window != environment.asking_window():
+                readout.value += RELOADED
         except Exception as error:  # Jupyter would only log it, out of sight
             readout.value = f"<b>This state failed:</b> {inert(repr(error))}"
 

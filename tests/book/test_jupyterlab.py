@@ -48,6 +48,11 @@ print("trained", 6 * 7)
 AS_ON_COLAB = (
     "import sys, types; sys.modules['google.colab'] = types.ModuleType('colab')"
 )
+FAR_BELOW = "Text.\n\n" * 80 + "## One token, by `hand`: does it help?\n\nText."
+SECTION = "One-token,-by-hand:-does-it-help?"
+LINKS = (
+    f"[here](#{SECTION}) [chapter](other.ipynb#{SECTION}) [page](other.md#{SECTION})"
+)
 PATIENCE = 90_000
 
 
@@ -102,7 +107,11 @@ def test_in_jupyterlab(page, tmp_path):
         new_code_cell(DRAWING),
         new_code_cell(TRAINING),
         new_markdown_cell("<details><summary>Answer</summary>\n\nSeven.\n\n</details>"),
+        *map(new_markdown_cell, [LINKS, FAR_BELOW]),
     ]
+    other = nbformat.v4.new_notebook(cells=[new_markdown_cell(FAR_BELOW)])
+    (tmp_path / "other.ipynb").write_text(stored_form(nbformat.writes(other), ""))
+    (tmp_path / "other.md").write_text(FAR_BELOW)
     page.set_viewport_size({"width": 1100, "height": 1400})
     notebook = page.locator(".jp-Notebook")
     # Plotly also draws each figure outside the notebook, to take a still of it.
@@ -140,6 +149,12 @@ def test_in_jupyterlab(page, tmp_path):
 
         # A copy has no kernel that knows its widgets.
         shutil.copy(tmp_path / "live.ipynb", tmp_path / "saved.ipynb")
+        expect(notebook.get_by_text("was reloaded")).to_have_count(0)
+        page.reload()
+        notebook.locator(".noUi-handle").last.press("ArrowLeft")
+        expect(drawn).to_have_text(["4"], timeout=PATIENCE)
+        expect(notebook.get_by_text("run the cell again")).to_be_visible()
+
         page.goto(url.replace("lab/tree/live", "lab/workspaces/new/tree/saved"))
         words = notebook.get_by_text("height = 3, token = $x$. $x$ is 3 high")
         expect(words).to_be_visible(timeout=PATIENCE)
@@ -148,6 +163,14 @@ def test_in_jupyterlab(page, tmp_path):
         expect(notebook.get_by_text("Saved with n = 3. Twice 3.")).to_be_visible()
         expect(drawn).to_have_text(["6"])
         assert "widget" not in notebook.inner_text()
+
+        for link, tab in dict(
+            chapter="other.ipynb", page="other.md", here="saved"
+        ).items():
+            page.get_by_role("tab", name="saved.ipynb").click()
+            page.get_by_role("link", name=link, exact=True).click()
+            expect(page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text(tab)
+            expect(page.locator("h2:visible", has_text="One token")).to_be_in_viewport()
 
 
 @pytest.mark.colab

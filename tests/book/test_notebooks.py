@@ -66,9 +66,13 @@ def test_answers_and_checks_open_folded(name):
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_links_name_sections_as_jupyterlab_does(name):
-    links = r"\]\((?:([\w-]+)\.ipynb)?#([^)]+)\)"
-    for target, section in re.findall(links, sources(name, "markdown")):
-        headings = re.findall(r"(?m)^#+ (.*)", sources(target or name, "markdown"))
+    links = r"\]\((?:([\w/-]+)\.(ipynb|md))?#([^)]+)\)"
+    for target, kind, section in re.findall(links, sources(name, "markdown")):
+        if kind == "md":
+            text = (ROOT / "book" / f"{target}.md").read_text(encoding="utf-8")
+        else:
+            text = sources(target or name, "markdown")
+        headings = re.findall(r"(?m)^#+ (.*)", text)
         assert section in [each.replace("`", "").replace(" ", "-") for each in headings]
 
 
