@@ -11,6 +11,7 @@ import re
 import tomllib
 
 import pytest
+from jupyter_client import run_kernel
 
 import ffn_teach
 from tests.helpers import GPT2, ROOT
@@ -125,6 +126,29 @@ def test_no_example_is_passed_over():
     assert sum(each.count(">>>") for each in EXAMPLES.values()) == TEXT.count(">>>")
 
 
+@pytest.fixture(scope="module")
+def run():
+    """Run code in a kernel, as a notebook's cell, and return what it prints, and its value."""
+    with run_kernel() as kernel:
+
+        def run(code):
+            shown = []
+
+            def note(message):
+                content = message["content"]
+                if content.get("name") == "stdout":
+                    shown.append(content["text"])
+                elif message["msg_type"] == "execute_result":
+                    shown.append(content["data"]["text/plain"] + "\n")
+
+            reply = kernel.execute_interactive(code, output_hook=note)["content"]
+            assert reply["status"] == "ok", "\n".join(reply["traceback"])
+            return "".join(shown)
+
+        run("%pprint")  # off, so that a value shows as at Python's own prompt
+        yield run
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "title",
@@ -134,14 +158,12 @@ def test_no_example_is_passed_over():
     ],
 )
 def test_an_example_runs_by_itself_and_prints_what_the_page_shows(
-    title, hub, tmp_path, monkeypatch
+    title, run, hub, tmp_path
 ):
     if GPT2 in EXAMPLES[title]:
         hub(GPT2)
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "__main__"}
-    test = doctest.DocTestParser().get_doctest(EXAMPLES[title], names, title, None, 0)
-    report = []
-    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
-    result = runner.run(test, out=report.append)
-    assert result.attempted and not result.failed, "".join(report)
+    run(f"import os; os.chdir({str(tmp_path)!r})\n%reset -f")
+    agree = doctest.OutputChecker().check_output
+    for line in doctest.DocTestParser().get_examples(EXAMPLES[title]):
+        shown = run(line.source)
+        assert agree(line.want, shown, doctest.ELLIPSIS), f"{line.source}{shown}"

@@ -20,11 +20,12 @@ WATCH_FOCUS = """() => {
 
 def test_axe_finds_what_is_wrong(visit):
     page = visit(HTML / "book" / "summary.html").page
-    flawed = "<p style='color: #ddd'>pale</p><select></select>"
+    flawed = """<p id=pale style='color: #ddd'>pale</p><select></select>
+        <div style='background: #333'><p id=buried>the usual ink</p></div>"""
     page.locator("article").evaluate("(a, html) => (a.innerHTML += html)", flawed)
-    assert {"color-contrast", "select-name"} <= {
-        v.split(":")[0] for v in violations(page)
-    }
+    found = "\n".join(violations(page))
+    for fault in ["color-contrast: #pale", "color-contrast: #buried", "select-name"]:
+        assert fault in found
 
 
 def test_search_results_pass_axe_in_both_themes(visit):
@@ -72,6 +73,7 @@ def test_a_phones_drawers(visit):
     opened = visit(GATING, **PHONE, reduced_motion="reduce")
     page = opened.page
     drawer, contents = page.locator("dialog[open]"), page.locator(".secondary-toggle")
+    assert violations(page) == []  # the bar of buttons that only a phone shows
     contents.press("Enter")
     expect(drawer).to_be_visible()
     page.keyboard.press("Escape")

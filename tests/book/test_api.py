@@ -1,13 +1,10 @@
-"""The API page as it is built."""
+"""The API page as it is built. tests/test_api_page.py runs its examples in a kernel."""
 
 import ast
 import doctest
 import re
 
-from nbformat.v4 import new_code_cell, new_notebook
-
-from tests.book.helpers import HTML, run_notebook
-from tests.helpers import GPT2
+from tests.book.helpers import HTML
 from tests.test_api_page import EXAMPLES
 
 # Press each button, and note what is selected when the browser is told to copy.
@@ -23,8 +20,8 @@ def statements(code):
     return ast.dump(ast.parse(code))
 
 
-def test_the_page_shows_no_internals_and_its_copied_examples_run(
-    built, visit, tmp_path
+def test_the_page_shows_no_internals_and_copies_the_statements_that_are_run(
+    built, visit
 ):
     page = visit(HTML / "book" / "reference" / "api.html").page
     assert "Alias for field number" not in page.inner_text("article")
@@ -40,6 +37,3 @@ def test_the_page_shows_no_internals_and_its_copied_examples_run(
     for code, example in zip(copied, EXAMPLES.values(), strict=True):
         lines = doctest.DocTestParser().get_examples(example)
         assert statements(code) == statements("".join(each.source for each in lines))
-    # Those that load GPT-2 are slow, and test_api_page.py runs the same statements.
-    cells = [f"%reset -f\n{code}" for code in copied if GPT2 not in code]
-    run_notebook(new_notebook(cells=list(map(new_code_cell, cells))), tmp_path)

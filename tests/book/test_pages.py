@@ -10,7 +10,7 @@ from urllib.request import url2pathname
 
 import pytest
 
-from tests.book.accessibility import violations
+from tests.book.accessibility import OF_LOOKS, violations
 from tests.book.drawings import check_drawings
 from tests.book.helpers import HTML, NOTEBOOKS, PAGES, PHONE, check_control, reach
 
@@ -116,7 +116,7 @@ def test_a_page(visit, name):
     page.locator("html[data-theme=dark]").wait_for()
     check_dark_phone(page)
     assert not any(page.evaluate(phone_places)), "a plot is not the size of its place"
-    assert violations(page) == []
+    assert violations(page, OF_LOOKS) == []
 
     check_paper(page)
     assert opened.problems == []
