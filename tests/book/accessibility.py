@@ -27,8 +27,9 @@ RUN = """async ([rules, contrast]) => {
         // axe passes no verdict on punctuation, or on a single character.
         if (!/\\w.*\\w/.test(data) || !holder.checkVisibility()) continue;
         const { color, fontSize, fontWeight } = getComputedStyle(holder);
-        const kind = [holder.tagName, holder.classList, color, fontSize, fontWeight, ground(holder)];
-        if (!kinds.has(`${kind}`)) kinds.set(`${kind}`, holder);
+        const { tagName, classList } = holder;
+        const kind = [tagName, classList, color, fontSize, fontWeight, ground(holder)].join();
+        if (!kinds.has(kind)) kinds.set(kind, holder);
     }
     document.querySelectorAll("[data-sample]").forEach((each) => delete each.dataset.sample);
     kinds.forEach((each) => (each.dataset.sample = ""));

@@ -20,7 +20,7 @@ from ffn_teach import lab
 from ffn_teach.fast import by_fusing
 from ffn_teach.lab import Comparison, TextTask
 from ffn_teach.lab.transformer import PLAIN_FFN, ffns_of
-from ffn_teach.lab.trial import observer, running
+from ffn_teach.lab.trial import observer
 from ffn_teach.lab.trial.variant import Variant
 from ffn_teach.layers import shared
 from ffn_teach.probes import count_flops, count_parameters, diagnose
@@ -228,6 +228,13 @@ def test_a_scale_that_loses_at_the_best_rate_is_tried_at_the_runner_up(monkeypat
     assert (result.rates["plain"], result.scales["plain"]) == (0.01, 2.5)
 
 
+def test_one_scale_is_used_untuned(monkeypatch):
+    pretend(monkeypatch, lambda ffn, rate, scale: off(scale, 2.5))
+    result = compare({"plain": PLAIN_FFN}, tune_scale=[2.5])
+    assert result.losses["plain"] == pytest.approx([1, 1], abs=0.01)
+    assert result.scales == {"plain": 2.5} and result.search == {"plain": {}}
+
+
 def test_a_search_that_ends_at_its_limit_is_warned_of(monkeypatch):
     pretend(monkeypatch, lambda ffn, rate, scale: off(rate, 0.1) + off(scale, 1000))
     with pytest.warns(UserWarning, match="'plain', 0.02, is at the edge.*higher"):
@@ -238,17 +245,19 @@ def test_a_search_that_ends_at_its_limit_is_warned_of(monkeypatch):
         compare({"plain": PLAIN_FFN}, tune_scale=True)
 
 
+@pytest.mark.filterwarnings("ignore:The best scale")
 @pytest.mark.parametrize("which", ["w_1", "w_"])
-def test_larger_first_weights_win_nothing_once_both_are_tuned(which, monkeypatch):
+def test_larger_first_weights_win_nothing_once_both_are_tuned(which):
     def larger(d_model, d_ff):
         ffn = ft.GLUFeedForward(d_model, d_ff)
         for name, weight in ffn.named_parameters():
             weight.data *= 4 if name.startswith(which) else 1
         return ffn
 
-    monkeypatch.setattr(running, "SCALES", [0.4, 1, 2.5])
     variants = {"usual": ft.GLUFeedForward, "larger": larger}
-    untuned, tuned = (compare(variants, steps=6, tune_scale=s) for s in [False, True])
+    untuned, tuned = (
+        compare(variants, steps=6, tune_scale=s) for s in [False, [0.4, 1, 2.5]]
+    )
     assert untuned.losses["larger"] != pytest.approx(untuned.losses["usual"], abs=0.05)
     assert tuned.losses["larger"] == pytest.approx(tuned.losses["usual"], abs=0.005)
     assert tuned.scales["usual"] == tuned.scales["larger"]
@@ -416,6 +425,7 @@ def test_a_broken_variant_is_named_before_any_training(variant, cause, trained):
         ({"task": lab.DigitsTask}, "task must be"),
         ({"task": "no/such.txt"}, "no/such.txt"),
         ({"tune_scale": 2.5}, "tune_scale must be"),
+        ({"tune_scale": [1, 0]}, "each of tune_scale must be"),
         ({"measure": lambda model, task: {"w": model}}, "watch or measure"),
         ({"measure": lambda model, task: 0.5}, "must be a dictionary"),
         ({"measure": lambda model, task: {"loss": 0}}, "already has a 'loss'"),

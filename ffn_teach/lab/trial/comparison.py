@@ -14,7 +14,7 @@ from ffn_teach.lab.trial import tables
 from ffn_teach.lab.trial.observer import as_json
 from ffn_teach.lab.trial.plot import plot
 from ffn_teach.lab.trial.statistics import Difference, difference
-from ffn_teach.lab.trial.tuning import SCALES, Tried
+from ffn_teach.lab.trial.tuning import Tried
 
 FORMAT = 2
 TOLERANCE = 0.02
@@ -144,7 +144,8 @@ class Comparison:
                     f"The best rate for {name!r}, {rate:g}, is at the edge of the "
                     f"grid. Add a {way} one to rates, or raise widen."
                 )
-            if self._scale_was_tuned() and scale in (SCALES[0], SCALES[-1]):
+            scales = sorted({each for _, each in self.search[name]})
+            if scales[1:] and scale in (scales[0], scales[-1]):
                 found.append(
                     f"The best scale for {name!r}, {scale:g}, is as far as the search "
                     f"goes, so a better one may lie beyond it."

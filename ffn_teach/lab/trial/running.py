@@ -42,7 +42,7 @@ def compare(
     *,
     match: str | None = "parameters",
     rates: Iterable[float] = RATES,
-    tune_scale: bool = True,
+    tune_scale: bool | Iterable[float] = True,
     seeds: int | Iterable[int] = 5,
     steps: int = 800,
     tuning_seeds: int = 2,
@@ -94,7 +94,8 @@ def compare(
         tune_scale: Whether to tune the scale of each variant's first weights too, in
             steps of 2.5 from torch's usual size: see :func:`scale_first_weights`. Pass
             ``False`` to train the layers as they are built, as when their
-            initialisation is what you are testing.
+            initialisation is what you are testing. A list names the scales to
+            search, and a single one, as in ``[2.5]``, is used untuned.
         seeds: The seeds to report, or how many, up to 1,000.
         steps: The length of one run.
         tuning_seeds: How many other seeds choose the rates and scales.
@@ -128,10 +129,11 @@ def compare(
     named = isinstance(variants, Mapping) and {*map(type, variants)} == {str}
     require(named, "variants", variants, allowed)
     check_choice("match", match, ["parameters", "flops", None])
-    grid, (reported, unreported) = _grid(rates), _seeds(seeds, tuning_seeds)
+    grid = _grid("rates", rates, "[0.003, 0.01, 0.03]")
+    reported, unreported = _seeds(seeds, tuning_seeds)
     check_integer("widen", widen, 0, 20)
-    check_choice("tune_scale", tune_scale, [True, False])
-    search = Search(grid, widen, SCALES if tune_scale else [1.0])
+    scales, scaling = _scales(tune_scale), tune_scale is not False
+    search = Search(grid, widen, scales)
     sizes = {"d_model": d_model, "n_layers": n_layers, "n_heads": n_heads}
     check_sizes(**sizes, steps=steps, watch_every=watch_every)
     check_sizes(watch_examples=watch_examples, final_examples=final_examples)
@@ -141,7 +143,7 @@ def compare(
         pick_device(device),
     )
     if workers is None:
-        tries = len(search.next_settings({})) + (2 if tune_scale else 0)
+        tries = len(search.next_settings({})) + min(2, len(scales) - 1)
         runs = len(variants) * (tries * len(unreported) + len(reported))
         workers = usual_workers(chosen) if runs * steps >= WORTH_WORKERS else 1
     check_sizes(workers=workers)
@@ -158,7 +160,7 @@ def compare(
     for each in field:
         with _blaming(each.name, "cannot take a training step"):
             found[each.name] = examine(each)
-            if tune_scale and (names := scale_first_weights(each.model(0), task, 1)):
+            if scaling and (names := scale_first_weights(each.model(0), task, 1)):
                 resized[each.name] = names
         with _blaming(each.name, "fails its watch or measure"):
             full.check(each.model(0), task)
@@ -169,7 +171,7 @@ def compare(
     folder = None if keep_in is None else Path(keep_in).expanduser()
     with working("trial", workers, folder, progress) as finish:
         entrants = {each.name: (each, found[each.name].first_loss) for each in field}
-        trainer = _Trainer(entrants, settings, finish, tune_scale, workers > 1)
+        trainer = _Trainer(entrants, settings, finish, scaling, workers > 1)
         tried = trainer.tune(search, brief, unreported)
         best = {name: search.best(its) for name, its in tried.items()}
         runs_of = trainer.play(best.items(), full, reported)
@@ -299,11 +301,17 @@ def _listed(name: str, values: Any, most: int, example: str) -> list[Any]:
     return listed
 
 
-def _grid(rates: Iterable[float]) -> list[float]:
-    listed = _listed("rates", rates, MOST_RATES, "[0.003, 0.01, 0.03]")
-    for rate in listed:
-        check_positive("each of rates", rate)
+def _grid(name: str, values: Iterable[float], example: str) -> list[float]:
+    listed = _listed(name, values, MOST_RATES, example)
+    for value in listed:
+        check_positive(f"each of {name}", value)
     return sorted(set(map(float, listed)))
+
+
+def _scales(tune_scale: bool | Iterable[float]) -> list[float]:
+    if isinstance(tune_scale, bool):
+        return SCALES if tune_scale else [1.0]
+    return _grid("tune_scale", tune_scale, "[0.4, 1, 2.5], or True or False")
 
 
 def _seeds(seeds: Any, tuning_seeds: int) -> tuple[list[int], list[int]]:
