@@ -3,6 +3,7 @@
 import builtins
 import inspect
 import json
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -22,6 +23,7 @@ NOT_A_WRONG_ANSWER = (own_work.MissingError, NameError, ImportError, SystemExit)
 notebook: dict[str, Any] = {}
 # By an answer's name: all the notebook's names just after it was last defined.
 as_defined: dict[str, dict[str, Any]] = {}
+SHELLS_OWN = re.compile(r"_+|_i+|_i?\d+|_[iod]h|__\w+__")  # IPython's history
 
 
 class LongRun(BaseException):
@@ -99,7 +101,8 @@ def _as_it_was(answers: list[str]) -> dict[str, Any]:
     return {
         name: value
         for name, value in then.items()
-        if not name.startswith("_") and (name not in now or now[name] is not value)
+        if not SHELLS_OWN.fullmatch(name)
+        and (name not in now or now[name] is not value)
     }
 
 

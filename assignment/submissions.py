@@ -19,10 +19,10 @@ PLACEHOLDER = "Type your answer here, replacing this text."
 
 def submissions(folder: Path) -> list[Path]:
     """Every file at any depth, and every folder that yields none, links included."""
-    return list(_within(folder)) if folder.is_dir() else []
+    return list(_within(folder, top=True)) if folder.is_dir() else []
 
 
-def _within(folder: Path) -> Iterator[Path]:
+def _within(folder: Path, top: bool = False) -> Iterator[Path]:
     names = {path.name for path in folder.iterdir()}
     for path in (folder / name for name in sorted(names - LITTER)):
         if path.name.startswith("._") and path.name[2:] in names:
@@ -32,6 +32,8 @@ def _within(folder: Path) -> Iterator[Path]:
                 yield path
             elif not _is_environment(path):
                 yield from list(_within(path)) or [path]
+            elif top:  # a student may have made theirs around their work
+                yield from sorted(path.glob("*/*.ipynb")) or [path]
         except OSError:
             yield path
 

@@ -124,6 +124,8 @@ class Exercise:
         got = self._run(answer, self.seconds)
 
         match got.error:
+            case NotImplementedError() if '"forward"' in str(got.error):  # torch's own
+                return Verdict(WRONG, f"{got.error}. Check how you have spelt it.")
             case NotImplementedError():
                 hint = "Write your answer, then run the cell again."
                 return Verdict(NOT_ATTEMPTED, hint)

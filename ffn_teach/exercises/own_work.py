@@ -10,6 +10,10 @@ from unittest.mock import patch
 from torch import Tensor
 
 FINISHED = ("ffn_teach.", "transformers.")
+OUR_WATCH = (
+    __name__,
+    "ffn_teach.exercises._guard",
+)  # a print passes through the second
 AUTOGRAD = (
     "torch.autograd.grad(",
     "torch.autograd.backward(",
@@ -42,7 +46,7 @@ def own(answer: Callable[..., Any], *, autograd: bool = True) -> Callable[..., A
         def note(frame: FrameType, event: str, _: Any) -> None:
             module = frame.f_globals.get("__name__")
             name = f"{module}.{frame.f_code.co_qualname}()"
-            if event == "call" and module != __name__ and name.startswith(refused):
+            if event == "call" and module not in OUR_WATCH and name.startswith(refused):
                 borrowed.append(name)
 
         before = sys.getprofile()

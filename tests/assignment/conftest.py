@@ -1,3 +1,5 @@
+import copy
+
 import nbformat
 import pytest
 
@@ -13,10 +15,11 @@ def versions():
 @pytest.fixture(scope="package")
 def submission(versions):
     """The student's notebook with the teacher's answers typed in, and then edited."""
+    blank = nbformat.reads(versions.student.decode(), 4)
+    solved = {c.id: c for c in nbformat.reads(versions.teacher.decode(), 4).cells}
 
     def make(edits=()):
-        notebook = nbformat.reads(versions.student.decode(), 4)
-        solved = {c.id: c for c in nbformat.reads(versions.teacher.decode(), 4).cells}
+        notebook = copy.deepcopy(blank)
         code = [cell for cell in notebook.cells if cell.cell_type == "code"]
         for cell in code:
             if "otter_answer_cell" in cell.metadata.get("tags", []):

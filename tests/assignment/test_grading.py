@@ -24,11 +24,12 @@ UNTIDY = {  # and all of it sound
     "import otter\n": "import otter\nimport torch.nn.functional as F\n",
     "gate * gate.sigmoid() * up": "F.silu(gate) * up",
     "def dispatch(": "import only_on_my_laptop\ndef dispatch(",
-    "def paired_interval(": "# \ud83d\ndef paired_interval(",
+    "def paired_interval(": "# \ud83d\n_say = print\ndef paired_interval(",
+    "gaps = [a - b": "_say('comparing'); gaps = [a - b",
 }
 SCRATCH = [
     "again = fair_trial(run, ['dense'], [0.01], [9], [0])\nprint(again)",
-    "route = route(torch.zeros(2, 3), 2)\nswiglu = SwiGLU(3, 5)\nF, max = 5, 3",
+    "route = route(torch.zeros(2, 3), 2)\nswiglu = SwiGLU(3, 5)\nF, max, _say = 5, 3, 1",
     "torch.set_grad_enabled(False)\nglobals = {'lr': 0.01}",
 ]
 BLANK = "Written part derive_router is blank"
@@ -106,7 +107,7 @@ def graded(versions, submission, tmp_path_factory):
             [
                 "broken character",
                 "only_on_my_laptop",
-                "later code changed F, globals, max, route",
+                "later code changed F, _say, globals, max, route",
             ],
         ),
         ("'=1+1.ipynb", dict.fromkeys(FULL, 0), [BLANK]),
@@ -169,7 +170,9 @@ def test_each_student_gets_a_report_that_gives_nothing_away(graded, versions):
 def test_every_submission_is_found_once_and_litter_is_not(tmp_path):
     folder = tmp_path / "class"
     found = [". dot/.moe.ipynb", "._own/moe.ipynb", "whole/moe.ipynb"]
+    found += ["around/work/moe.ipynb"]
     litter = ["whole/._moe.ipynb", "whole/.venv/pyvenv.cfg", "whole/.DS_Store"]
+    litter += ["around/pyvenv.cfg", "around/lib/package/example.ipynb"]
     for name in [*found, *litter, "nothing/.ipynb_checkpoints/a", "../away/moe.ipynb"]:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).touch()

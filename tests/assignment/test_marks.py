@@ -219,7 +219,7 @@ def paired_interval(a, b, t):
 }
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def marked(versions, submission):
     tests = versions.tests()
 

@@ -68,7 +68,8 @@ def test_the_conclusions_question_gives_the_points_that_its_rubric_does():
     assert points(parts()[-1].task) == points(parts()[-1].answer)
 
 
-def test_make_writes_both_folders_and_removes_nothing(tmp_path):
+def test_make_writes_both_folders_and_removes_nothing(versions, tmp_path, monkeypatch):
+    monkeypatch.setattr(type(versions), "make", lambda: versions)
     (tmp_path / "student").mkdir()
     (tmp_path / "student" / "mine.txt").touch()
     main(["make", "--out", str(tmp_path)])

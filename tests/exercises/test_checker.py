@@ -50,6 +50,15 @@ class Unreturned(ReadersLayer):
         super().forward(x)
 
 
+class Misspelt(nn.Module):
+    def __init__(self, d_model, d_ff):
+        super().__init__()
+        for name, layer in ReadersLayer(d_model, d_ff).named_children():
+            self.add_module(name, layer)
+
+    foward = ReadersLayer.forward
+
+
 class WithoutSelf(Unwritten):
     def __init__(self, d_model, d_ff):
         nn.Module.__init__(self)
@@ -89,6 +98,7 @@ def blaming(x):
         ("SwiGLU", ft.GLUFeedForward(4, 8, bias=True), "no bias"),
         ("SwiGLU", ReadersLayer, "swapped"),
         ("SwiGLU", ReadersLayer(4, 8, second=(4, 8)), "do not chain"),
+        ("SwiGLU", Misspelt, 'missing the required "forward"'),
         ("SwiGLU", WithoutSelf, "assign it to self.w_1"),
         ("SwiGLU", MadeInForward, "assign it to self.w_1"),
         ("exact_quadratic", sign_slip, "Check the signs"),
