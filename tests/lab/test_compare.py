@@ -198,7 +198,8 @@ def test_each_variant_gets_its_own_rate_and_scale_at_no_edge(monkeypatch):
 
     pretend(monkeypatch, loss)
     variants = {"plain": PLAIN_FFN, "gated": ft.GLUFeedForward}
-    result = compare(variants, rates=[0.005, 0.01, 0.025], tune_scale=True)
+    usual = SMALL | dict(seeds=2, steps=2, tuning_seeds=1, progress=False)
+    result = lab.compare(variants, TASK, rates=[0.005, 0.01, 0.025], **usual)
     assert result.rates == {"plain": 0.01, "gated": 0.1}
     assert result.scales == {"plain": 0.4, "gated": 6.25}
     assert [len(tried) for tried in result.search.values()] == [6, 9]
@@ -336,6 +337,18 @@ def swap_pairs(y):
     return y[:, [1, 0, 3, 2, 5, 4, 6, 7]]
 
 
+class Remembering(Wrapped):
+    """It leaks, and no two calls give the same output."""
+
+    def __init__(self, d_model, d_ff):
+        super().__init__(lambda y: y.roll(-1, dims=1), d_model, d_ff)
+        self.calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x) + self.calls
+
+
 def with_spare(spare, d_model, d_ff):
     layer = PLAIN_FFN(d_model, d_ff)
     layer.spare = spare(nn.Linear(d_model, d_ff))
@@ -349,22 +362,27 @@ def with_spare(spare, d_model, d_ff):
         (partial(Wrapped, lambda y: y + y.roll(1, dims=0)), "a later token"),
         (partial(Wrapped, swap_pairs), "a later token"),
         (silent_at_first, "a later token"),
+        (Remembering, "a later token"),
         (partial(Wrapped, lambda y: y * random.Random().random()), "some random"),
         (partial(with_spare, lambda layer: layer), "no gradient reached .*spare"),
         (partial(with_spare, lambda layer: [layer]), ".*spare.*nn.ModuleList"),
     ],
 )
 def test_a_flaw_that_would_spoil_the_trial_is_warned_of(variant, flaw):
-    limited = partial(MOE, capacity_factor=1.0)  # its queues are in token order
     with pytest.warns(UserWarning, match=f"In 'mine', {flaw}"):
         result = compare(
-            {"MoE": limited, "mine": variant}, match=None, seeds=1, steps=1
+            {"plain": PLAIN_FFN, "mine": variant}, match=None, seeds=1, steps=1
         )
     assert len(result.flaws) == 1
     assert "In 'mine'" in str(result)
     leaks = flaw == "a later token"
     assert (result.verdict("mine") == "no verdict: it leaks") == leaks
-    assert (result.verdict("MoE", "mine") == "no verdict: its rival leaks") == leaks
+    assert (result.verdict("plain", "mine") == "no verdict: its rival leaks") == leaks
+
+
+def test_a_capacity_is_no_leak():
+    limited = partial(MOE, capacity_factor=1.0)  # its queues are in token order
+    assert compare({"MoE": limited}, seeds=1, steps=1).flaws == []
 
 
 def test_diagnose_finds_a_leak_that_starts_at_zero():
@@ -532,15 +550,27 @@ def test_kept_runs_are_reused_only_while_they_stand(trained, tmp_path, editable)
     assert runs(seeds=3, steps=3) == 3
 
 
-@pytest.mark.parametrize(
-    "content", [b"", b"\xff", b"[]", b'{"call": "", "result": {"loss": Infinity}}']
-)
-def test_a_kept_run_that_is_damaged_or_diverged_is_redone(trained, tmp_path, content):
-    first = compare({"plain": PLAIN_FFN}, keep_in=tmp_path)
-    for file in tmp_path.iterdir():
+@pytest.mark.filterwarnings("ignore:The best scale")
+def test_an_edit_that_acts_at_one_scale_alone_is_noticed(monkeypatch, tmp_path):
+    best = [2.5]
+
+    def loss(ffn, rate, scale):
+        return off(scale, best[0]) if scale > 2 else off(scale, 2.5)
+
+    pretend(monkeypatch, loss)
+    trial = partial(compare, {"plain": PLAIN_FFN}, tune_scale=True, keep_in=tmp_path)
+    assert trial().scales == {"plain": 2.5}
+    best[0] = 4.5
+    assert trial().scales == {"plain": 6.25}
+
+
+def test_a_kept_run_that_is_damaged_or_diverged_is_redone(trained, tmp_path):
+    contents = [b"", b"\xff", b"[]", b'{"call": "", "result": {"loss": Infinity}}']
+    first = compare({"plain": PLAIN_FFN}, seeds=5, keep_in=tmp_path)
+    for file, content in zip(tmp_path.iterdir(), contents, strict=False):
         file.write_bytes(content)
-    assert compare({"plain": PLAIN_FFN}, keep_in=tmp_path) == first
-    assert len(trained) == 4
+    assert compare({"plain": PLAIN_FFN}, seeds=5, keep_in=tmp_path) == first
+    assert len(trained) == 5 + 4 + 1  # the last is the check of the one left whole
     assert all(json.loads(file.read_bytes())["call"] for file in tmp_path.iterdir())
 
 
@@ -549,8 +579,12 @@ def test_workers_run_the_code_that_the_caller_has_now(tmp_path, monkeypatch, cap
     def write(activation):
         (tmp_path / "my_layer.py").write_text(
             "from torch import nn\n"
+            "TOP = 100\n"
+            "class Top(nn.Module):\n"
+            "    def forward(self, h): return h if self.training else h.clamp(max=TOP)\n"
             "def make(d, f):\n"
-            f"    return nn.Sequential(nn.Linear(d, f), nn.{activation}(), nn.Linear(f, d))"
+            f"    hidden = nn.Linear(d, f), nn.{activation}(), Top()\n"
+            "    return nn.Sequential(*hidden, nn.Linear(f, d))"
         )
 
     def both(**options):
@@ -560,13 +594,16 @@ def test_workers_run_the_code_that_the_caller_has_now(tmp_path, monkeypatch, cap
     write("ReLU")
     monkeypatch.syspath_prepend(tmp_path)
     module = importlib.import_module("my_layer")
-    old = both(workers=2, progress=True)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        old = both(workers=2, progress=True)
     assert "4/4" in capsys.readouterr().out
     write("Sigmoid")
     with pytest.raises(ValueError, match=r"'mine' computes something else.*reload"):
         both(workers=2)
     importlib.reload(module)
-    new = both(workers=2)
+    module.TOP = 0.1  # no first step shows this, and no new process has it
+    with pytest.warns(UserWarning, match="'mine' trains differently"):
+        new = both(workers=2)
     assert new["mine"] != pytest.approx(old["mine"])
     assert new["mine"] == pytest.approx(both()["mine"])
     assert new["lambda"] == pytest.approx(old["lambda"])

@@ -115,6 +115,22 @@ def working(
             raise
 
 
+def as_a_worker_would(work: Callable[[], Result], workers: int) -> Result:
+    """Do a job in this process, with a worker's threads, and so with its rounding."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(_threads(workers))
+    try:
+        return work()
+    finally:
+        torch.set_num_threads(usual)
+
+
+def _threads(workers: int) -> int:
+    from joblib import cpu_count
+
+    return max(1, min(torch.get_num_threads(), cpu_count() // workers))
+
+
 def _find(key: str, folder: Path | None) -> Kept | None:
     """What an earlier call left, unless it is damaged or its run diverged."""
     try:
@@ -131,11 +147,10 @@ def _find(key: str, folder: Path | None) -> Kept | None:
 def _new_workers(count: int) -> Iterator[Executor]:
     """Processes for one call alone: older ones would hold modules since edited."""
     # Unlike multiprocessing, loky can send a lambda or a class from a notebook.
-    from joblib.externals.loky import ProcessPoolExecutor, cpu_count
+    from joblib.externals.loky import ProcessPoolExecutor
 
-    threads = max(1, min(torch.get_num_threads(), cpu_count() // count))
     pool = ProcessPoolExecutor(
-        count, initializer=_start_worker, initargs=(os.getpid(), threads)
+        count, initializer=_start_worker, initargs=(os.getpid(), _threads(count))
     )
     try:
         yield pool

@@ -4,8 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import asdict, replace
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -23,11 +22,12 @@ from ffn_teach.lab.device import pick_device
 from ffn_teach.lab.text import TextTask
 from ffn_teach.lab.training import TrainSettings
 from ffn_teach.lab.trial.comparison import Comparison
-from ffn_teach.lab.trial.jobs import Finish, Job, key_of, usual_workers, working
+from ffn_teach.lab.trial.jobs import usual_workers, working
 from ffn_teach.lab.trial.observer import Measure, Observer
 from ffn_teach.lab.trial.scale import scale_first_weights
-from ffn_teach.lab.trial.tuning import SCALES, Search, Setting, Tried
-from ffn_teach.lab.trial.variant import Variant, examine, same_loss
+from ffn_teach.lab.trial.trainer import Trainer
+from ffn_teach.lab.trial.tuning import SCALES, Search
+from ffn_teach.lab.trial.variant import Variant, examine
 from ffn_teach.layers.mechanics.building import MakeFFN
 
 RATES = (0.006, 0.012, 0.024)
@@ -77,10 +77,10 @@ def compare(
     has diverged: its loss is infinite.
 
     After an interruption, the same call goes on from the runs that had finished. It
-    first redoes one tuning run and one reported run of each variant, and reuses the
-    others only if those come out exactly as before. So an edit to the layer is noticed
-    whenever it changes those runs. Where runs do not repeat exactly, as on some GPUs,
-    all are redone.
+    first redoes, of each variant, one tuning run at each scale and one reported run,
+    and reuses the others only if those come out exactly as before. So an edit to the
+    layer is noticed whenever it changes those runs. Where runs do not repeat exactly,
+    as on some GPUs, all are redone.
 
     Args:
         variants: A name for each class or function that builds an FFN from
@@ -114,7 +114,9 @@ def compare(
         final_examples: Validation examples for the loss that is compared.
         device: CUDA, then MPS, then the CPU, unless given.
         workers: Runs at once. The default is one on a GPU or for a very short trial,
-            and else one a core, up to 4. They are new processes in every call.
+            and else one a core, up to 4. They are new processes in every call, and
+            import a layer's file afresh. So on a CPU one run of each variant is
+            repeated in this process, and if it differs, all are.
         keep_in: A folder that keeps every finished run, so that a later call can go
             on from them in the same way, even in another process.
         progress: Whether to draw a progress bar.
@@ -169,12 +171,21 @@ def compare(
         warnings.warn(flaw, stacklevel=2)
 
     folder = None if keep_in is None else Path(keep_in).expanduser()
-    with working("trial", workers, folder, progress) as finish:
-        entrants = {each.name: (each, found[each.name].first_loss) for each in field}
-        trainer = _Trainer(entrants, settings, finish, scaling, workers > 1)
-        tried = trainer.tune(search, brief, unreported)
-        best = {name: search.best(its) for name, its in tried.items()}
-        runs_of = trainer.play(best.items(), full, reported)
+    entrants = {each.name: (each, found[each.name].first_loss) for each in field}
+    for at_once in [workers, 1]:
+        with working("trial", at_once, folder, progress) as finish:
+            trainer = Trainer(entrants, settings, finish, scaling, at_once)
+            tried = trainer.tune(search, brief, unreported)
+            best = {name: search.best(its) for name, its in tried.items()}
+            runs_of = trainer.play(best.items(), full, reported)
+            strays = trainer.strays(runs_of, full, reported[0])
+        if not strays:
+            break
+        warnings.warn(
+            f"In a new process, {strays[0]!r} trains differently, so the trial is "
+            f"being redone in this one. If you have edited its file, reload the module.",
+            stacklevel=2,
+        )
 
     costs = {each.name: each.costs() for each in field}
     facts = {"match": match, "seeds": reported, "tuning_seeds": unreported, **sizes}
@@ -196,77 +207,6 @@ def compare(
     for caution in result.cautions:
         warnings.warn(caution, stacklevel=2)
     return result
-
-
-@dataclass(frozen=True)
-class _Trainer:
-    """Turns settings to try into jobs, and has them done."""
-
-    field: dict[str, tuple[Variant, float | None]]  # each with its first loss
-    settings: TrainSettings
-    finish: Finish
-    scaling: bool
-    in_workers: bool
-
-    def tune(
-        self, search: Search, observer: Observer, seeds: list[int]
-    ) -> dict[str, Tried]:
-        """Search for all variants at once, which keeps the workers busy."""
-        tried: dict[str, Tried] = {name: {} for name in self.field}
-        while entries := [
-            (name, setting)
-            for name, its in tried.items()
-            for setting in search.next_settings(its)
-        ]:
-            for (name, setting), runs in self.play(entries, observer, seeds).items():
-                tried[name][setting] = [run["loss"] for run in runs]
-        return {name: dict(sorted(its.items())) for name, its in tried.items()}
-
-    def play(
-        self,
-        entries: Iterable[tuple[str, Setting]],
-        observer: Observer,
-        seeds: list[int],
-    ) -> dict[tuple[str, Setting], list[dict[str, Any]]]:
-        """For each variant's name and setting, a report for each seed."""
-        jobs: dict[str, Job] = {}
-        keys: dict[tuple[str, Setting], list[str]] = {}
-        plain = replace(observer, watch=None, measure=None)
-        for name, (rate, scale) in entries:
-            variant, first = self.field[name]
-            # The first loss keeps apart the runs of two layers that share a name.
-            facts = variant.sizes, variant.d_ff, variant.task.sha256, f"{first!s:.7}"
-            group, factor = key_of(name, facts, plain), scale if self.scaling else None
-            expected = first if self.in_workers else None
-            for seed in seeds:
-                settings = replace(self.settings, learning_rate=rate, seed=seed)
-                key = key_of(group, factor, settings)
-                work = partial(_run, variant, expected, factor, settings, observer)
-                jobs[key] = Job(group, work)
-                keys.setdefault((name, (rate, scale)), []).append(key)
-        reports = self.finish(jobs)
-        return {entry: [reports[key] for key in its] for entry, its in keys.items()}
-
-
-def _run(
-    variant: Variant,
-    first_loss: float | None,
-    scale: float | None,
-    settings: TrainSettings,
-    observer: Observer,
-) -> dict[str, Any]:
-    # A worker imports the layer from its file, which may not be what the caller holds.
-    if first_loss is not None and not same_loss(variant.first_step()[1], first_loss):
-        raise ValueError(
-            f"the variant {variant.name!r} computes something else in a new process. "
-            f"If its file has changed since you imported it, reload the module. If "
-            f"you changed the module in memory, pass workers=1."
-        )
-    try:
-        return observer.run(variant.model(settings.seed, scale), variant.task, settings)
-    except Exception as error:
-        error.add_note(f"This came while training the variant {variant.name!r}.")
-        raise
 
 
 def _matched(field: list[Variant], match: str | None) -> list[Variant]:

@@ -22,9 +22,9 @@ def scale_first_weights(model: nn.Module, task: Task, scale: float) -> list[str]
 
     The matrices that read the token (``w_1``, a gate's and a router's, whatever they
     are called) get ``scale`` times the size that ``nn.Linear`` draws, and every other
-    ``nn.Linear`` that size itself. So two layers that differ only in how large their
-    matrices were drawn become the same layer. Biases, matrices of zeros and frozen
-    weights stay as they are.
+    ``nn.Linear`` that size itself. So two layers that differ only in how large those
+    were drawn become the same layer. Biases, matrices of zeros and frozen weights stay
+    as they are, and so does a bare ``nn.Parameter`` that does not read the token.
 
     Args:
         model: An untrained model from ``task.model``.

@@ -104,7 +104,8 @@ class Variant:
 
         def output(ffn: nn.Module, tokens: Tensor) -> Tensor:
             with repeatable(0):
-                return ffn(tokens.clone()).flatten(0, 1)
+                # A copy, as a layer may keep a state from one call to the next.
+                return copy.deepcopy(ffn)(tokens.clone()).flatten(0, 1)
 
         with observing(ffns), repeatable(0):
             for weight in ffns.parameters():
