@@ -119,7 +119,7 @@ def _altered(module: nn.Module) -> bool:
 def hidden_backward(
     gate: Tensor, content: Tensor, d_hidden: Tensor, weights: Tensor
 ) -> tuple[Tensor, ...]:
-    """``d_hidden`` is for a routing weight of 1, so the weight's gradient is d_hidden · h."""
+    """``d_hidden`` is for a weight of 1, so d_weights is d_hidden · h."""
     bent = F.silu(gate)
     d_content = d_hidden * bent
     d_weights = (d_content * content).sum(dim=1)
