@@ -7,7 +7,7 @@ UNIT := pytest tests --ignore=tests/book --ignore=tests/experiments/test_recordi
 CHECK_PYTHON = @$(PYTHON) -c 'import sys; v = sys.version_info[:2]; (3, 11) <= v <= (3, 14) or sys.exit("This book needs Python 3.11 to 3.14, and $(PYTHON) is %d.%d. Name another, as in: make book PYTHON=python3.13" % v)'
 OFFLINE := not (hub or large_models or dockerfile)
 
-.PHONY: book chapter lab test test-large-models test-colab test-tensorflow
+.PHONY: book chapter lab test nbval test-large-models test-colab test-tensorflow
 .PHONY: unit unit-newest test-dockerfile lint notebooks diff bench budgets gpu
 .PHONY: pdf picture bench-pages assignment grade
 
@@ -48,9 +48,14 @@ unit-newest:
 	.venv-newest/bin/pip freeze | grep -E '^(torch|transformers)=='
 	.venv-newest/bin/$(UNIT) -m '$(OFFLINE)'
 
-# Two processes, each with one thread. A notebook's cells must stay in one of them.
-test: book
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadscope --nbval-lax --nbval-current-env tests book
+# Two processes at a time, each with one thread. The browser tests need the build.
+test: export OMP_NUM_THREADS = 1
+test: $(READY)
+	$(MAKE) -j 2 book nbval
+	$(BIN)/pytest -n 2 --dist worksteal tests
+
+nbval: $(READY)
+	$(BIN)/pytest --nbval-lax --nbval-current-env book
 
 test-large-models: $(READY)
 	$(BIN)/pytest -m large_models

@@ -20,9 +20,6 @@ jobs:
           cache: pip
       - name: Lint, then make test
         run: bash .ci/run
-      - uses: actions/upload-pages-artifact@v5
-        with:
-          path: _build/html
 
   # The README's plain commands. This job has never been run, so it holds nothing back.
   elsewhere:
@@ -52,11 +49,21 @@ jobs:
     runs-on: ubuntu-latest
     concurrency: pages
     permissions:
+      contents: read
       pages: write
       id-token: write
     environment:
       name: github-pages
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: make book # again, alone, since a page shows timings made during its build
+      - uses: actions/upload-pages-artifact@v5
+        with:
+          path: _build/html
       - id: deployment
         uses: actions/deploy-pages@v5
