@@ -63,7 +63,7 @@ def chapters() -> None:
                 ".ffn-plot"
             ).all():  # each is drawn when it is near
                 plot.scroll_into_view_if_needed()
-                plot.locator(".main-svg").first.wait_for()
+                plot.locator(".main-svg, .ffn-drawing").first.wait_for()
             redraws = page.evaluate(REDRAW)
             size = html.stat().st_size / 1e6
             rows.append([name, len(redraws), *cost, size, max(redraws, default=0)])
