@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from ffn_teach.experiments import load
+from ffn_teach.experiments import load, second_look
 from ffn_teach.experiments.support.recording import FOLDER
 from ffn_teach.experiments.support.runner import NAMES, all_runs, cases, experiment
 from ffn_teach.lab.trial import running
@@ -36,17 +36,14 @@ def redo_together(name, together, **changes):
     olds = [run for case in together for run in recording.select(**case)]
     if "tuning" in settings:  # straight to the rate and the scale that were chosen
         settings["tuning"] = {"rates": [olds[0]["learning_rate"]]}
-        settings["tuning"]["tune_scale"] = "scale" in olds[0]
+        settings["tuning"]["tune_scale"] = "scale" in olds[0] and [olds[0]["scale"]]
     settings |= changes | {"seeds": [together[0]["seed"]]}
     settings["grid"] = {
         axis: [*dict.fromkeys(case[axis] for case in together)]
         for axis in settings["grid"]
     }
-    with (
-        patch.object(running, "SCALES", [olds[0].get("scale")]),
-        # It changes no number, and takes longer than the steps that are redone.
-        patch.object(running, "examine", lambda _: Examination(None, False, [])),
-    ):
+    # It changes no number, and takes longer than the steps that are redone.
+    with patch.object(running, "examine", lambda _: Examination(None, False, [])):
         runs = all_runs(name, settings, "cpu", progress=False)
     news = [run for case in together for run in runs if case.items() <= run.items()]
     return list(zip(news, olds, strict=True))
@@ -129,6 +126,21 @@ def test_one_run_as_far_as_its_first_checkpoint(name):
     assert "curve" in by_step
     for key in by_step:
         assert_close(new[key], old[key][:2], 0.02 if key == "load" else 0.005)
+
+
+@pytest.mark.parametrize("pair", second_look.PAIRS)
+def test_the_first_steps_of_each_second_look(pair, monkeypatch):
+    source = load(second_look.PAIRS[pair].recording)
+    source.settings.update(final_examples=1, watch_examples=1)
+    monkeypatch.setattr(second_look, "load", lambda _: source)
+    changes = list(second_look.CHANGES)
+    change = changes[list(second_look.PAIRS).index(pair) % len(changes)]
+    case = {"pair": pair, "change": change, "seed": 4}
+    new, old = redo("second_look", case, training={"stop_after": 3})
+    for key in ["ahead_rate", "behind_rate"]:
+        assert new[key] == old[key]
+    skip_on_other_data("second_look", new, old)
+    assert_close(new["first_losses"], old["first_losses"], 1e-4)
 
 
 @pytest.mark.parametrize("model", load("model_sizes").settings["grid"]["model"])

@@ -49,6 +49,7 @@ NAMES = [
     "sweep_init",
     "sweep_rate",
     "sweep_bias",
+    "second_look",
     "surgery_remove",
     "surgery_prune",
     "surgery_quantise",
