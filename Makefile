@@ -5,9 +5,10 @@ READY := .venv/ready
 BUILD := $(BIN)/jupyter-book build . --warningiserror --keep-going
 UNIT := pytest tests --ignore=tests/book --ignore=tests/experiments/test_recordings.py
 CHECK_PYTHON = @$(PYTHON) -c 'import sys; v = sys.version_info[:2]; (3, 11) <= v <= (3, 14) or sys.exit("This book needs Python 3.11 to 3.14, and $(PYTHON) is %d.%d. Name another, as in: make book PYTHON=python3.13" % v)'
+OF_THE_BOOK := tests/book tests/second_device
 OFFLINE := not (hub or large_models or dockerfile)
 
-.PHONY: book chapter lab test nbval test-large-models test-colab test-tensorflow
+.PHONY: book chapter lab test test-book test-package test-large-models test-colab test-tensorflow
 .PHONY: unit unit-newest test-dockerfile lint notebooks diff bench budgets gpu
 .PHONY: pdf picture bench-pages assignment grade
 
@@ -37,7 +38,7 @@ grade: $(READY)
 	$(BIN)/python -m assignment grade "$(or $(FOLDER),submissions)"
 
 unit: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/$(UNIT) -n 2 --dist loadscope -m '$(OFFLINE) and not slow'
+	OMP_NUM_THREADS=1 $(BIN)/$(UNIT) -n 2 --dist worksteal -m '$(OFFLINE) and not slow'
 
 # In a new environment each time, so that the newest is really the newest.
 unit-newest:
@@ -48,14 +49,15 @@ unit-newest:
 	.venv-newest/bin/pip freeze | grep -E '^(torch|transformers)=='
 	.venv-newest/bin/$(UNIT) -m '$(OFFLINE)'
 
-# Two processes at a time, each with one thread. The browser tests need the build.
-test: export OMP_NUM_THREADS = 1
+# Two halves of about equal length, side by side, each with one thread.
 test: $(READY)
-	$(MAKE) -j 2 book nbval
-	$(BIN)/pytest -n 2 --dist worksteal tests
+	OMP_NUM_THREADS=1 $(MAKE) -j 2 test-book test-package
 
-nbval: $(READY)
-	$(BIN)/pytest --nbval-lax --nbval-current-env book
+test-book: book
+	$(BIN)/pytest $(OF_THE_BOOK)
+
+test-package: $(READY)
+	$(BIN)/pytest --nbval-lax --nbval-current-env book tests $(addprefix --ignore=,$(OF_THE_BOOK))
 
 test-large-models: $(READY)
 	$(BIN)/pytest -m large_models

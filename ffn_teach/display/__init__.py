@@ -5,7 +5,7 @@ It knows nothing of FFNs, and needs the ``notebooks`` extra.
 
 from ffn_teach._extras import need
 
-for _module in ["IPython", "ipywidgets", "matplotlib", "plotly"]:
+for _module in ["IPython", "ipywidgets", "plotly"]:
     need(_module, "notebooks")
 
 from ffn_teach.display.blocks import (  # noqa: E402

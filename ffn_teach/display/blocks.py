@@ -10,9 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from IPython.display import HTML, Markdown, display
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 
+from ffn_teach._extras import need
 from ffn_teach.display.drawing import Drawing
 
 NUMBER = re.compile(r"[-+−]?[\d,.]+(e[-+]?\d+)?[%×MB]?")
@@ -61,10 +60,11 @@ def show_drawing(drawing: Drawing) -> None:
     display(HTML(f'<figure class="ffn-figure">{drawing.svg()}{caption}</figure>'))
 
 
-def show_image(figure: Figure, alt: str) -> None:
+def show_image(figure: Any, alt: str) -> None:
     """Show a matplotlib figure, with a description for those who cannot see it."""
     svg = io.BytesIO()
-    with rc_context({"svg.hashsalt": "ffn"}):  # the same bytes in every build
+    same_bytes = {"svg.hashsalt": "ffn"}  # in every build
+    with need("matplotlib", "notebooks").rc_context(same_bytes):
         figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
     display(HTML(f'<img class="ffn-still" alt="{html.escape(alt)}" src="{source}">'))

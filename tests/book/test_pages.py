@@ -13,6 +13,7 @@ import pytest
 from tests.book.accessibility import OF_LOOKS, violations
 from tests.book.drawings import check_drawings
 from tests.book.helpers import HTML, NOTEBOOKS, PAGES, PHONE, check_control, reach
+from tests.book.legibility import BROKEN_NAMES, CHART_FAULTS
 
 A4 = {"width": 688, "height": 1017}  # inside the margins, in CSS pixels
 PROSE = """() => {
@@ -81,6 +82,8 @@ def check_dark_phone(page):
         page.wait_for_function(FITS_A_DARK_PHONE, arg=plot.element_handle())
         box = plot.locator(".main-svg").first.bounding_box()
         assert box["width"] > 280 and box["x"] + box["width"] <= 390
+    assert page.evaluate(CHART_FAULTS) == []
+    assert page.evaluate(BROKEN_NAMES) == []
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.wait_for_function(TAB_STOPS)
 

@@ -38,7 +38,8 @@ def figures(name):
 def test_the_docs_give_every_figure():
     page = (ROOT / "book" / "reference" / "recordings.md").read_text(encoding="utf-8")
     for name, pair in PAIRS.items():
-        rows = [row for row in page.splitlines() if row.endswith(f"{figures(name)} |")]
+        end = f"{figures(name)} |"
+        rows = [row for row in page.splitlines() if row.endswith(end)]
         assert len(rows) == 1 and rows[0].startswith(f"| `{pair.recording}`"), name
 
 

@@ -30,7 +30,7 @@
     return Object.fromEntries(Object.entries(part).map(([k, v]) => [k, value(v)]));
   }
 
-  function fitted(layout, { width, ink, background }) {
+  function fitted(layout, entries, { width, ink, background }) {
     layout.width = width;
     layout.height ??= 400;
     layout.paper_bgcolor = layout.plot_bgcolor = background;
@@ -40,7 +40,8 @@
       const height = Math.max(230, layout.height - 70);
       Object.assign(layout.grid, { rows: panels, columns: 1, ygap: 95 / height });
       layout.height = panels * height + 50;
-      if (layout.margin?.t) layout.margin.t += 22; // the legend may take a second line
+      // The legend may take a second line, or a third.
+      if (layout.margin?.t) layout.margin.t += entries > 4 ? 41 : 22;
     }
     return layout;
   }
@@ -223,7 +224,7 @@
           const group = data.filter((t) => t.legendgroup && t.legendgroup === trace.legendgroup);
           for (const each of [trace, ...group]) each.visible = before[n].visible;
         });
-      return { data, layout: fitted(layout, medium), config: CONFIG };
+      return { data, layout: fitted(layout, now.length, medium), config: CONFIG };
     }
 
     draw() {
