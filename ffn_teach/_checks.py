@@ -58,6 +58,14 @@ def check_acts_as(name: str, module: object, kind: type[nn.Module]) -> None:
     require(acts_as(module, kind), name, type(module), allowed)
 
 
+def check_plain_maps(name: str, ffn: nn.Module) -> None:
+    """That its weights say all. An adapter such as LoRA shows only its base's."""
+    for path in ["w_1", "w_2"]:
+        linear = ffn.get_submodule(path)
+        allowed = "a plain nn.Linear (merge any adapter into it first)"
+        require(acts_as(linear, nn.Linear), f"{name}.{path}", type(linear), allowed)
+
+
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     allowed = "one of " + ", ".join(map(repr, choices))
     require(value in list(choices), name, value, allowed)

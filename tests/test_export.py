@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ffn_teach as ft
-from ffn_teach.fast import GroupedMoE, export_onnx
+from ffn_teach.fast import GroupedMoE, export_onnx, skip_zeros
 from tests.helpers import assert_close
 from tests.layers.catalogue import LAYERS
 
@@ -38,3 +38,9 @@ def test_a_refusal_leaves_the_old_file(tmp_path):
     with pytest.raises(ValueError, match="d_model=9"):
         export_onnx(ft.GLUFeedForward(8, 16), 9, path)
     assert path.read_bytes() == b"old"
+
+
+def test_a_layer_without_parameters_is_refused(tmp_path):
+    frozen = skip_zeros(ft.PositionwiseFeedForward(8, 16))
+    with pytest.raises(ValueError, match="the FFN that it was made from"):
+        export_onnx(frozen, 8, tmp_path / "ffn.onnx")

@@ -25,6 +25,8 @@ def export_onnx(ffn: nn.Module, d_model: int, path: str | os.PathLike[str]) -> P
     """
     check_sizes(d_model=d_model)
     size = sum(p.nbytes for p in ffn.parameters())
+    allowed = "a layer with parameters (for skip_zeros, the FFN that it was made from)"
+    require(size > 0, "ffn", type(ffn), allowed)
     require(size < MAX_BYTES, "the weights' size", size, f"under {MAX_BYTES:,} bytes")
     need("onnxscript", "export")
 

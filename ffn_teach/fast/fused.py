@@ -40,12 +40,12 @@ def by_fusing(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
     That is for SwiGLU experts without biases or dropout. Other experts, any that a hook
     is watching, and calls under ``torch.compile`` or ``torch.func`` go to ``by_sorting``.
     """
-    if matrices := fusable(x_TD, experts, routing):
+    if matrices := matrices_to_fuse(x_TD, experts, routing):
         return fuse(x_TD, matrices, routing)
     return by_sorting(x_TD, experts, routing)
 
 
-def fusable(x_TD: Tensor, experts: Any, routing: Routing) -> list[Tensor]:
+def matrices_to_fuse(x_TD: Tensor, experts: Any, routing: Routing) -> list[Tensor]:
     """Each expert's gate, content and output matrix, if nothing else takes part."""
     try:
         return _matrices(experts) if _ordinary(x_TD, routing) else []
@@ -147,23 +147,23 @@ class _Fused(torch.autograd.Function):
         order, ctx.ends, dtype, learning = plan
         x_TD, weights_TK = inputs[0].to(dtype), inputs[1].detach()
         w_gate, w_1, w_2 = (inputs[n::3] for n in range(2, 5))
-        top_k, kept = weights_TK.shape[1], []
+        top_k, gates_and_contents = weights_TK.shape[1], []
         tokens = order // top_k
         queues, answers = blocks(ctx.ends, x_TD, len(order), w_2[0].shape[-1])
         for block in queues:
             x = x_TD.index_select(0, tokens[block.rows])
-            gate, content = (block.times(x, w, turned=True) for w in [w_gate, w_1])
+            gate, content = (block.times(x, w, transposed=True) for w in [w_gate, w_1])
             del x
-            kept += [gate, content] if learning else []
+            gates_and_contents += [gate, content] if learning else []
             hidden = F.silu(gate, inplace=not learning).mul_(content)
-            block.answer((hidden, w_2), turned=True)
-        ctx.save_for_backward(order, *inputs, *kept)
+            block.answer((hidden, w_2), transposed=True)
+        ctx.save_for_backward(order, *inputs, *gates_and_contents)
         return _add_up(answers[0], _places(order, top_k), weights_TK)
 
     @staticmethod
     def backward(ctx: Any, d_y_TD: Tensor) -> tuple[Tensor | None, ...]:
         (order, *saved), count = ctx.saved_tensors, len(ctx.needs_input_grad) - 1
-        inputs, kept = saved[:count], iter(saved[count:])
+        inputs, gates_and_contents = saved[:count], iter(saved[count:])
         # Gradients are on in backward only when a second derivative will follow.
         if torch.is_grad_enabled() or _transformed(d_y_TD):
             return None, *_by_autograd(order, ctx.ends, inputs, d_y_TD)
@@ -178,9 +178,9 @@ class _Fused(torch.autograd.Function):
         for block in queues:
             d_y = d_y_TD.index_select(0, tokens[block.rows])
             hidden, d_gate, d_content, d_weights[block.rows] = hidden_backward(
-                next(kept),
-                next(kept),
-                block.times(d_y, w_2, turned=False),
+                next(gates_and_contents),
+                next(gates_and_contents),
+                block.times(d_y, w_2, transposed=False),
                 weights[block.rows],
             )
             d_w_2 = block.gradients(d_y, hidden, w_2)
@@ -192,7 +192,7 @@ class _Fused(torch.autograd.Function):
             for three in zip(d_w_gate, d_w_1, d_w_2, strict=True):
                 d_matrices += three
             if ctx.needs_input_grad[1]:
-                block.answer((d_gate, w_gate), (d_content, w_1), turned=False)
+                block.answer((d_gate, w_gate), (d_content, w_1), transposed=False)
         d_x_TD = None
         if ctx.needs_input_grad[1]:
             first, *others = (_add_up(each, places_TK, None) for each in answers)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ffn_teach._checks import require
-from ffn_teach.fast.fused import by_fusing, fusable, fuse
+from ffn_teach.fast.fused import by_fusing, fuse, matrices_to_fuse
 from ffn_teach.fast.padded import by_padding
 from ffn_teach.fast.queues import groups_well
 from ffn_teach.fast.stacked import StackedExperts, check_stacked
@@ -39,10 +39,10 @@ def by_grouping(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
 
 def by_device(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
     """Fuse SwiGLU experts. Group others where PyTorch does that well, or else pad."""
-    if matrices := fusable(x_TD, experts, routing):
+    if matrices := matrices_to_fuse(x_TD, experts, routing):
         return fuse(x_TD, matrices, routing)
     how: Any = x_TD.device, working_dtype(x_TD), *experts.w_2.weight.shape[1:]
-    able = groups_well(*how) or (x_TD.is_cpu and not _lack(*how))
+    able = groups_well(*how) or (x_TD.is_cpu and not _unsupported(*how))
     return (by_grouping if able else by_padding)(x_TD, experts, routing)
 
 
@@ -50,12 +50,12 @@ def check_support(
     device: torch.device, dtype: torch.dtype, d_model: int, d_ff: int
 ) -> None:
     """Name whatever PyTorch's grouped multiply cannot take."""
-    if lack := _lack(device, dtype, d_model, d_ff):
+    if lack := _unsupported(device, dtype, d_model, d_ff):
         name, value, allowed = lack
         require(False, name, value, f"{allowed} for by_grouping (by_padding takes any)")
 
 
-def _lack(
+def _unsupported(
     device: torch.device, dtype: torch.dtype, d_model: int, d_ff: int
 ) -> tuple[str, object, str] | None:
     if device.type not in ("cpu", "cuda"):
@@ -79,7 +79,8 @@ class GroupedMoE(MoELayer):
 
     Its experts' weights are stacked, so their state dict keys differ from the
     original's. It routes, balances and takes a mask as the original does, on any
-    device, dtype and width. A mask that is on a GPU costs one wait for that GPU.
+    device, dtype and width. A mask that is on a GPU costs one wait for that GPU. Hooks
+    on experts are not copied; to hook one, use :meth:`ungrouped`.
 
     Args:
         moe: The layer to copy. Its experts must be plain or GLU, and alike.
@@ -103,13 +104,13 @@ class GroupedMoE(MoELayer):
         """An ``MoELayer`` with copies of the present weights."""
         stacked: Any = self.experts
         kind = PositionwiseFeedForward if stacked.w_1_gate is None else GLUFeedForward
-        options = dict(activation=stacked.activation, bias=stacked.w_1.bias is not None)
+        count, d_model, d_ff = stacked.w_2.weight.shape
         experts = nn.ModuleList()
-        for number in range(len(stacked)):
+        for number in range(count):
+            activation = copy.deepcopy(stacked.activation)
+            options = dict(activation=activation, bias=stacked.w_1.bias is not None)
             with torch.device("meta"):
-                expert = kind(
-                    self.gate.in_features, self.d_ff, stacked.dropout.p, **options
-                )
+                expert = kind(d_model, d_ff, stacked.dropout.p, **options)
             mine = {name: p[number].clone() for name, p in stacked.state_dict().items()}
             expert.load_state_dict(mine, assign=True)
             for name, parameter in stacked.named_parameters():

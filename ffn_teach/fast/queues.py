@@ -20,7 +20,7 @@ from ffn_teach.layers.routing import count
 # stay in the cache from one step to the next. A GPU is quickest with a single block.
 BLOCK = 2**19
 # Multiply-adds from which oneDNN repays the half millisecond that a new shape costs it.
-LARGE = 2**28
+WORTH_ONEDNN = 2**28
 
 
 def groups_well(device: torch.device, dtype: torch.dtype, *widths: int) -> bool:
@@ -57,17 +57,19 @@ class InTurn:
         self.rows = slice(edges[0], edges[-1])
         self.answers = answers[self.rows]
 
-    def times(self, rows: Tensor, matrices: Any, turned: bool) -> Tensor:
+    def times(self, rows: Tensor, matrices: Any, transposed: bool) -> Tensor:
         """Each queue's rows times its expert's matrix, or that matrix transposed."""
-        out = rows.new_empty(len(rows), matrices[0].shape[0 if turned else 1])
-        for mine, matrix, to in self._each(rows, matrices, turned, out):
+        out = rows.new_empty(len(rows), matrices[0].shape[0 if transposed else 1])
+        for mine, matrix, to in self._each(rows, matrices, transposed, out):
             torch.mm(mine, matrix, out=to)
         return out
 
-    def answer(self, *terms: tuple[Tensor, Any], turned: bool) -> None:
+    def answer(self, *terms: tuple[Tensor, Any], transposed: bool) -> None:
         """Give each row's answer: the sum of these products."""
         for number, (rows, matrices) in enumerate(terms):
-            for mine, matrix, to in self._each(rows, matrices, turned, self.answers):
+            for mine, matrix, to in self._each(
+                rows, matrices, transposed, self.answers
+            ):
                 if number == 0:
                     torch.mm(mine, matrix, out=to)
                 else:
@@ -83,25 +85,27 @@ class InTurn:
             for matrix, (d, x) in zip(matrices[self.experts], pairs, strict=True)
         ]
 
-    def _each(self, rows: Tensor, matrices: Any, turned: bool, out: Tensor) -> Iterator:
+    def _each(
+        self, rows: Tensor, matrices: Any, transposed: bool, out: Tensor
+    ) -> Iterator:
         cast = (each.to(rows.dtype) for each in matrices[self.experts])
         return zip(
             rows.split_with_sizes(self.sizes),
-            map(torch.t, cast) if turned else cast,
+            map(torch.t, cast) if transposed else cast,
             out.split_with_sizes(self.sizes),
             strict=True,
         )
 
 
-class Alone(InTurn):
+class ByOneDNN(InTurn):
     """One large expert, multiplied by oneDNN, which torch carries beside MKL."""
 
-    def times(self, rows: Tensor, matrices: Any, turned: bool) -> Tensor:
+    def times(self, rows: Tensor, matrices: Any, transposed: bool) -> Tensor:
         (matrix,) = matrices[self.experts]
-        return _linear(rows, matrix if turned else matrix.t())
+        return _linear(rows, matrix if transposed else matrix.t())
 
-    def answer(self, *terms: tuple[Tensor, Any], turned: bool) -> None:
-        first, *others = (self.times(*term, turned) for term in terms)
+    def answer(self, *terms: tuple[Tensor, Any], transposed: bool) -> None:
+        first, *others = (self.times(*term, transposed) for term in terms)
         self.answers.copy_(sum(others, first))
 
     def gradients(self, d_out: Tensor, given: Tensor, matrices: Any) -> list[Any]:
@@ -129,16 +133,16 @@ class AtOnce:
     def __init__(self, ends: Tensor, answers: list[Tensor]) -> None:
         self.ends, self.answers = ends, answers
 
-    def times(self, rows: Tensor, matrices: Any, turned: bool) -> Tensor:
+    def times(self, rows: Tensor, matrices: Any, transposed: bool) -> Tensor:
         if matrices[0].ndim == 3:
             stack = matrices[0].to(rows.dtype)
         else:
             stack = rows.new_empty(len(matrices), *matrices[0].shape)
             torch.stack(matrices, out=stack)
-        return F.grouped_mm(rows, stack.mT if turned else stack, offs=self.ends)
+        return F.grouped_mm(rows, stack.mT if transposed else stack, offs=self.ends)
 
-    def answer(self, *terms: tuple[Tensor, Any], turned: bool) -> None:
-        self.answers += [self.times(*term, turned) for term in terms]
+    def answer(self, *terms: tuple[Tensor, Any], transposed: bool) -> None:
+        self.answers += [self.times(*term, transposed) for term in terms]
 
     def gradients(self, d_out: Tensor, given: Tensor, matrices: Any) -> list[Any]:
         if not any(each.requires_grad for each in matrices):
@@ -164,8 +168,9 @@ def blocks(
     for last, end in enumerate(ends, 1):
         if end - edges[first] >= most or last == len(ends):
             work = (end - edges[first]) * d_ff * like.shape[1]
-            alone = last - first == 1 and work >= LARGE and like.dtype == torch.float32
-            kind = Alone if alone and like.is_cpu and onednn_is_faster() else InTurn
+            one_large = last - first == 1 and work >= WORTH_ONEDNN
+            fits = one_large and like.is_cpu and like.dtype == torch.float32
+            kind = ByOneDNN if fits and onednn_is_faster() else InTurn
             found.append(kind(first, edges[first : last + 1], answers))
             first = last
     return found, [answers]

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ffn_teach._checks import check_acts_as, require
+from ffn_teach._checks import check_acts_as, check_plain_maps, require
 from ffn_teach.layers import PositionwiseFeedForward
 from ffn_teach.layers.mechanics.tokens import as_rows, shaped_like
 
@@ -59,10 +59,11 @@ def _active(scores: Tensor) -> tuple[Tensor, ...]:
 def skip_zeros(ffn: PositionwiseFeedForward) -> nn.Module:
     """An inference-only copy of a ReLU FFN that never reads an inactive unit's column.
 
-    It equals ``ffn`` in eval mode. ``w_1`` is still computed in full, so at best it
-    halves the work, and it pays only when few units are active.
+    It equals ``ffn`` in eval mode, less any hooks. ``w_1`` is still computed in full,
+    so at best it halves the work, and it pays only when few units are active.
     """
     check_acts_as("ffn", ffn, PositionwiseFeedForward)
+    check_plain_maps("ffn", ffn)
     relu = isinstance(ffn.activation, nn.ReLU) or ffn.activation in (F.relu, torch.relu)
     require(relu, "ffn's activation", ffn.activation, "ReLU, whose zeros are exact")
     return SkipZeros(ffn).eval()

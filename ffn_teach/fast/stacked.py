@@ -23,6 +23,12 @@ class StackedLinear(nn.Module):
         super().__init__()
 
         def stacked(tensors: list[Tensor]) -> nn.Parameter:
+            frozen = {not each.requires_grad for each in tensors}
+            if len(frozen) > 1 or len(set(tensors)) < len(tensors):
+                raise ValueError(
+                    "stacked experts cannot share a weight, or be frozen one at a "
+                    "time. Keep the MoELayer, with dispatch=by_fusing"
+                )
             return nn.Parameter(torch.stack(tensors).detach(), tensors[0].requires_grad)
 
         self.weight = stacked([each.weight for each in linears])

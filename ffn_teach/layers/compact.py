@@ -10,6 +10,7 @@ from ffn_teach._checks import (
     check_flags,
     check_fraction,
     check_integer,
+    check_plain_maps,
     check_sizes,
 )
 from ffn_teach.layers.activations import Activation, get_activation
@@ -93,6 +94,7 @@ class LowRankFFN(nn.Module):
     def from_dense(cls, dense: PositionwiseFeedForward, rank: int) -> "LowRankFFN":
         """Compress a trained layer by truncated SVD. ``dense`` is left as it is."""
         check_acts_as("dense", dense, PositionwiseFeedForward)
+        check_plain_maps("dense", dense)
         layer = cls(
             dense.w_1.in_features,
             dense.w_1.out_features,

@@ -73,9 +73,17 @@ class MoELayer(MoEBase):
         check_flags(router_bias=router_bias, bias_balancing=bias_balancing)
         check_shared_expert(shared_d_ff, gate_shared)
         require(callable(dispatch), "dispatch", dispatch, "a function")
-        rule = renormalize, capacity_factor, scores, groups, top_groups, scale
-        router = Router(num_experts, top_k, *rule)
-        # The gate is float32 in any model: rounding would change who is chosen.
+        router = Router(
+            num_experts,
+            top_k,
+            renormalize=renormalize,
+            capacity_factor=capacity_factor,
+            scores=scores,
+            groups=groups,
+            top_groups=top_groups,
+            scale=scale,
+        )
+        # The gate multiplies in float32: rounding would change who is chosen.
         self.gate = Float32Linear(d_model, num_experts, bias=router_bias)
         self.router, self.dispatch, self.d_ff = router, dispatch, d_ff
         widths = [d_ff] * num_experts + ([shared_d_ff] if shared_d_ff else [])
@@ -88,9 +96,9 @@ class MoELayer(MoEBase):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``mask`` is true or 1 for real tokens; the others output zero."""
-        x_TD, at_T = real_tokens(x, mask)
+        x_TD, places_T = real_tokens(x, mask)
         logits_TE = self.gate(x_TD)  # score
-        routing = self.router(logits_TE, self.balance_bias, at_T)  # pick, normalise
+        routing = self.router(logits_TE, self.balance_bias, places_T)  # pick, normalise
         y_TD = self.dispatch(x_TD, self.experts, routing)  # run, combine
 
         if self.shared_expert is not None:
@@ -100,12 +108,12 @@ class MoELayer(MoEBase):
             y_TD = y_TD + shared_TD
 
         self._announce(routing, x)  # to collect_routing, if it is listening
-        return put_back(y_TD.to(working_dtype(x)), x, mask, at_T)
+        return put_back(y_TD.to(working_dtype(x)), x, mask, places_T)
 
     def route(self, x: Tensor, mask: Tensor | None = None) -> Routing:
         """Choose experts and weights for the real tokens, and run no expert."""
-        x_TD, at_T = real_tokens(x, mask)
-        return self.router(self.gate(x_TD), self.balance_bias, at_T)
+        x_TD, places_T = real_tokens(x, mask)
+        return self.router(self.gate(x_TD), self.balance_bias, places_T)
 
     def update_bias(
         self, load: Tensor, rate: float = 0.001, *, group: Any = None

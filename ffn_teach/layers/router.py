@@ -41,13 +41,13 @@ class Router(nn.Module):
         self.groups, self.top_groups = groups, top_groups
 
     def forward(
-        self, logits_TE: Tensor, bias_E: Tensor | None, at_T: Tensor
+        self, logits_TE: Tensor, bias_E: Tensor | None, places_T: Tensor
     ) -> Routing:
         logits_TE = at_least_float32(logits_TE)
         # Softmax makes the experts compete for a token. Sigmoid scores each alone.
         alone = self.scores == "sigmoid"
-        logs_TE = F.logsigmoid(logits_TE) if alone else logits_TE
-        probs_TE = logs_TE.softmax(dim=-1)  # scores / scores.sum(), and never 0 / 0
+        log_scores_TE = F.logsigmoid(logits_TE) if alone else logits_TE
+        probs_TE = log_scores_TE.softmax(dim=-1)  # scores / scores.sum(), never 0 / 0
         scores_TE = logits_TE.sigmoid() if alone else probs_TE
 
         # Pick. The bias and the groups change who is chosen, but not the weights.
@@ -58,14 +58,17 @@ class Router(nn.Module):
 
         # Normalise, among the chosen experts.
         if self.renormalize:
-            weights_TK = self.scale * logs_TE.gather(-1, experts_TK).softmax(dim=-1)
+            weights_TK = log_scores_TE.gather(-1, experts_TK).softmax(dim=-1)
         else:
-            weights_TK = self.scale * scores_TE.gather(-1, experts_TK)
+            weights_TK = scores_TE.gather(-1, experts_TK)
+        weights_TK = self.scale * weights_TK
 
-        n_experts, factor = logits_TE.shape[-1], self.capacity_factor
-        kept_TK = within_capacity(experts_TK, n_experts, factor)
-        room = capacity_of(experts_TK, n_experts, factor)
-        return Routing(at_T, logits_TE, probs_TE, experts_TK, weights_TK, kept_TK, room)
+        n_experts = logits_TE.shape[-1]
+        room = capacity_of(experts_TK, n_experts, self.capacity_factor)
+        kept_TK = within_capacity(experts_TK, n_experts, room)
+        return Routing(
+            places_T, logits_TE, probs_TE, experts_TK, weights_TK, kept_TK, room
+        )
 
 
 def best_groups(scores_TE: Tensor, groups: int, keep: int) -> Tensor:

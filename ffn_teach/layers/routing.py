@@ -60,9 +60,8 @@ def capacity_of(experts_TK: Tensor, n_experts: int, factor: float | None) -> int
     return (top * experts_TK.numel() + bottom - 1) // bottom
 
 
-def within_capacity(experts_TK: Tensor, n_experts: int, factor: float | None) -> Tensor:
+def within_capacity(experts_TK: Tensor, n_experts: int, capacity: int | None) -> Tensor:
     """Which choices fit, when each expert serves its queue in token order."""
-    capacity = capacity_of(experts_TK, n_experts, factor)
     if capacity is None:
         return torch.ones_like(experts_TK, dtype=torch.bool)
     chose_TE = experts_TK.new_zeros(experts_TK.shape[0], n_experts)

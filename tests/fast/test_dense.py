@@ -169,3 +169,17 @@ def test_a_checkpointed_layers_widths_keep_their_gradient():
 @pytest.mark.parametrize("tune", [skip_zeros, partial(checkpointed, chunk=3)])
 def test_a_tuned_layer_takes_a_jagged_batch(tune):
     assert_takes_a_jagged_batch(tune(ft.PositionwiseFeedForward(8, 12).eval()))
+
+
+@pytest.mark.parametrize(
+    "copy_of", [skip_zeros, partial(ft.LowRankFFN.from_dense, rank=8)]
+)
+def test_a_copy_of_the_weights_refuses_an_adapter_that_it_would_lose(copy_of):
+    class Adapted(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + 1
+
+    ffn = ft.PositionwiseFeedForward(8, 16)
+    ffn.w_2 = Adapted(16, 8)
+    with pytest.raises(ValueError, match=r"w_2 must be a plain nn\.Linear"):
+        copy_of(ffn)

@@ -238,3 +238,24 @@ def test_stacking_keeps_a_matrix_frozen_and_refuses_unlike_experts():
     layer.experts[5].activation = nn.GELU()
     with pytest.raises(ValueError, match="must be alike"):
         GroupedMoE(layer)
+
+
+@pytest.mark.parametrize("frozen", [0, 3, None])
+def test_stacking_refuses_what_one_tensor_cannot_hold(frozen):
+    moe = ft.MoELayer(8, 16, 4)
+    if frozen is None:
+        moe.experts[1].w_1 = moe.experts[0].w_1
+    else:
+        moe.experts[frozen].requires_grad_(False)
+    with pytest.raises(ValueError, match="cannot share a weight, or be frozen one at"):
+        GroupedMoE(moe)
+
+
+def test_ungrouped_experts_have_their_real_width_and_share_nothing():
+    moe = ft.MoELayer(8, 12, 4, expert=lambda d, f: ft.GLUFeedForward(d, 2 * f // 3))
+    stacked, x = GroupedMoE(moe), torch.randn(30, 8)
+    back = stacked.ungrouped()
+    assert set(back.modules()).isdisjoint(stacked.modules())
+    for layer in [moe, back]:
+        layer.experts[0].activation.register_forward_hook(lambda _, __, y: 0 * y)
+    assert_close(back(x), moe(x))

@@ -62,7 +62,9 @@ def test_every_gradient_equals_autograds(must_fuse, monkeypatch, x, block, exper
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
 @pytest.mark.parametrize("factor", [None, 0.5])
 def test_large_experts_through_onednn(must_fuse, monkeypatch, factor):
-    for name, value in dict(BLOCK=1, LARGE=1, onednn_is_faster=lambda: True).items():
+    for name, value in dict(
+        BLOCK=1, WORTH_ONEDNN=1, onednn_is_faster=lambda: True
+    ).items():
         monkeypatch.setattr(queues, name, value)
     monkeypatch.setattr(queues, "_linear", linear := Mock(wraps=queues._linear))
     layers = pair(

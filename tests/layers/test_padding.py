@@ -80,3 +80,18 @@ def test_in_one_compiled_graph_the_loss_comes_from_route():
 
     _, loss = torch.compile(step, backend="eager", fullgraph=True)(x)
     assert_close(loss, collected(layer, x).balance_loss())
+
+
+def test_leaving_padding_out_does_not_upset_checkpointing():
+    model, ids = upcycled(tiny("Llama")).train(), torch.randint(3, 50, (1, 8))
+    mask, gate = torch.tensor([[1, 1, 1, 0, 0, 0, 0, 0]]), model.layers[0].mlp.gate
+
+    def gradient():
+        with collect_routing(model) as routings:
+            output = model(ids, mask, use_cache=False).last_hidden_state
+        loss = output[..., 0].sum() + routings.balance_loss()
+        return torch.autograd.grad(loss, gate.weight)[0]
+
+    wanted = gradient()
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    assert_close(gradient(), wanted)

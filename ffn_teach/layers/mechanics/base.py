@@ -23,10 +23,12 @@ def _of_the_router(name: str) -> Any:
 
 
 class MoEBase(nn.Module):
-    """The part of ``MoELayer`` that computes nothing."""
+    """The part of ``MoELayer`` that has no bearing on its output."""
 
     balance_bias: Tensor | None  # always float32: in bfloat16, 0.5 + 0.001 is 0.5
-    top_k, renormalize, capacity_factor = map(_of_the_router, ROUTER_SETTINGS)
+    top_k = _of_the_router("top_k")
+    renormalize = _of_the_router("renormalize")
+    capacity_factor = _of_the_router("capacity_factor")
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,7 +1,7 @@
 """Gathering what the extra losses need from a whole model's forward pass."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -47,10 +47,16 @@ class RoutingLog(list[Routing]):
         if ModuleTracker().is_bw:  # checkpointing repeats the forward pass in backward
             return
         if (real := padding.real_tokens(x)) is not None:
-            routing = _only(routing, real[routing.tokens].nonzero()[:, 0])
+            with _outside_checkpoints():
+                routing = _only(routing, real[routing.tokens].nonzero()[:, 0])
         self.append(routing)
         if layer.training and layer.balance_bias is not None:
             self._loads[layer] = self._loads.get(layer, 0) + routing.load()
+
+
+def _outside_checkpoints() -> AbstractContextManager:
+    """For work that a checkpoint around the layer will not see repeated in backward."""
+    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t)
 
 
 def _only(routing: Routing, rows: Tensor) -> Routing:
@@ -111,8 +117,7 @@ def collect_widths(model: nn.Module) -> Iterator[list[Tensor]]:
     def record(layer: DynamicFFN, args: tuple, kwargs: dict, _: Tensor) -> None:
         if ModuleTracker().is_bw:
             return
-        # Hidden from any checkpoint around the layer, which will not see it repeated.
-        with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t):
+        with _outside_checkpoints():
             widths.append(layer.width(*args, **kwargs))
 
     with ExitStack() as hooks:
