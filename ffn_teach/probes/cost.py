@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from ffn_teach.probes.state import experts_in_turn, observing, tensors_in
+from ffn_teach.probes.state import call_with, experts_in_turn, observing, tensors_in
 
 
 def count_parameters(module: nn.Module) -> int:
@@ -24,7 +24,7 @@ def count_flops(module: nn.Module, *args: Any, **kwargs: Any) -> int:
     from :func:`~ffn_teach.lab.load_architecture` is counted without its weights.
     """
     # The counter fails on a slice of a parameter that is taken with gradients off.
-    weights = {name: each.detach() for name, each in module.named_parameters()}
+    weights: dict = {each: each.detach() for each in module.parameters()}
     meta = bool(weights) and all(each.is_meta for each in weights.values())
     inputs = {
         id(each): each.detach().to("meta" if meta else each.device)
@@ -39,7 +39,7 @@ def count_flops(module: nn.Module, *args: Any, **kwargs: Any) -> int:
         sdpa_kernel(SDPBackend.MATH),
         FlopCounterMode(display=False, custom_mapping=FORMULAS) as counter,
     ):
-        torch.func.functional_call(module, weights, args, kwargs)
+        call_with(module, weights, args, kwargs)
     return counter.get_total_flops()
 
 

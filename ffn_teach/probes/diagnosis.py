@@ -12,7 +12,7 @@ from ffn_teach.layers import MoELayer
 from ffn_teach.probes.find import find_ffns
 from ffn_teach.probes.find.dry_run import noise, same
 from ffn_teach.probes.find.parts import shape_of
-from ffn_teach.probes.site import some
+from ffn_teach.probes.site import first_few
 from ffn_teach.probes.state import copy_without_hooks, experts_in_turn, first_tensor
 
 BATCH, LENGTH = 4, 32
@@ -75,7 +75,7 @@ def diagnose(module: nn.Module, d_model: int | None = None) -> Diagnosis:
     if any(isinstance(m, MoELayer) and m.capacity_factor for m in module.modules()):
         notes.append("the capacity was lifted: it makes tokens compete, by design.")
     if frozen := [name for name, p in module.named_parameters() if not p.requires_grad]:
-        notes.append(f"frozen, so not checked for gradients: {some(frozen)}.")
+        notes.append(f"frozen, so not checked for gradients: {first_few(frozen)}.")
 
     problems, passed = {}, []
     for name, check in CHECKS.items():
@@ -146,8 +146,15 @@ def _later_tokens(layer: nn.Module, x: Tensor) -> str | None:
     return "changing a later token changes an earlier output, so a language model could cheat."
 
 
-@torch.enable_grad()
 def _gradients(layer: nn.Module, x: Tensor) -> str | None:
+    """A weight may act in training alone, as a noisy router's does."""
+    problem = _gradient_flow(copy_without_hooks(layer, {}), x)
+    torch.default_generator.manual_seed(0)
+    return problem and _gradient_flow(layer.train(), x)
+
+
+@torch.enable_grad()
+def _gradient_flow(layer: nn.Module, x: Tensor) -> str | None:
     trainable = {n: p for n, p in layer.named_parameters() if p.requires_grad}
 
     def backward(x: Tensor) -> None:
@@ -170,7 +177,7 @@ def _gradients(layer: nn.Module, x: Tensor) -> str | None:
         backward(x)
         grads = {n: p.grad for n, p in trainable.items() if p.grad is not None}
         if broken := [name for name, g in grads.items() if not g.isfinite().all()]:
-            return f"NaN or infinity in the gradient of {some(broken)}."
+            return f"NaN or infinity in the gradient of {first_few(broken)}."
         sizes = {name: grad.norm().item() for name, grad in grads.items()}
         floor = 1e-6 * max(sizes.values(), default=0)  # rounding leaves about so much
         fed = {name for name, size in sizes.items() if size > floor}
@@ -181,14 +188,14 @@ def _gradients(layer: nn.Module, x: Tensor) -> str | None:
             trainable[name].detach().sub_(0.01 * grads[name].sign())
     else:
         return (
-            f"no gradient reaches {some(starved)}, so it cannot learn. Look for "
+            f"no gradient reaches {first_few(starved)}, so it cannot learn. Look for "
             f".item(), .detach(), a comparison, a weight divided by itself, or two "
             f"matrices that both start at zero."
         )
     backward(x[:1, :1])
     if skipped := [name for name, p in trainable.items() if p.grad is None]:
         return (
-            f"on one token, the gradient of {some(skipped)} is None and not zero, "
+            f"on one token, the gradient of {first_few(skipped)} is None and not zero, "
             f"which can hang distributed training. Run idle experts on no rows."
         )
     return None
@@ -218,7 +225,7 @@ def _nonlinearity(layer: nn.Module, x: Tensor) -> str | None:
         n for n, p in layer.named_parameters() if not ("bias" in n or p.any())
     ]:
         advice = "If it is meant to start so, diagnose it after a training step."
-        return f"the whole layer is linear while {some(zeros)} is zero. {advice}"
+        return f"the whole layer is linear while {first_few(zeros)} is zero. {advice}"
     return "the whole layer is linear, so its width adds nothing."
 
 

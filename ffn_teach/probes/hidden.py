@@ -13,7 +13,7 @@ from ffn_teach.probes.batches import Batches, Feed, feeds
 from ffn_teach.probes.choices import Choices
 from ffn_teach.probes.find import sites_of
 from ffn_teach.probes.hooks import hook_experts, watch_dense
-from ffn_teach.probes.site import Site, some, title
+from ffn_teach.probes.site import Site, first_few, title
 from ffn_teach.probes.state import during, observing
 
 
@@ -50,7 +50,7 @@ def watch(
                     tell = partial(report, site)
                     hooks.enter_context(_attach(site, feed, tell, not only_routing))
                 feed.run()
-    problem = f"no real token reached {some([*map(title, missed)])}"
+    problem = f"no real token reached {first_few([*map(title, missed)])}"
     reached = [site for site in chosen if site not in missed]
     if missed and (sites is not None or not reached):
         raise ValueError(f"{problem}. Leave them out of sites." if reached else problem)

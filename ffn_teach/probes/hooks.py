@@ -18,24 +18,8 @@ from ffn_teach.probes.state import Overhear, during, experts_in_turn
 See = Callable[[Tensor, Tensor | None], Any]
 PRODUCTS = {"linear", "matmul", "rmatmul", "mm", "bmm", "addmm", "baddbmm", "einsum"}
 ACTIVATION_CALLS = {
-    "relu",
-    "relu6",
-    "leaky_relu",
-    "prelu",
-    "elu",
-    "selu",
-    "celu",
-    "gelu",
-    "silu",
-}
-ACTIVATION_CALLS |= {
-    "mish",
-    "softplus",
-    "hardswish",
-    "hardtanh",
-    "sigmoid",
-    "tanh",
-    "erf",
+    *["relu", "relu6", "leaky_relu", "prelu", "elu", "selu", "celu", "gelu", "silu"],
+    *["mish", "softplus", "hardswish", "hardtanh", "sigmoid", "tanh", "erf"],
 }
 
 
@@ -48,8 +32,8 @@ def down_of(site: Site) -> nn.Module:
     return site.module.get_submodule(site._parts.down)
 
 
-class _Switches:
-    """Overhears the first activation to follow a map into the hidden layer."""
+class _Signs:
+    """Overhears where the first activation after an up map is given a value above 0."""
 
     def __init__(self, d_ff: int) -> None:
         self.d_ff, self.waiting, self.on = d_ff, False, torch.empty(0)
@@ -75,20 +59,20 @@ class _Switches:
 
 @contextmanager
 def watch_dense(site: Site, see: See) -> Iterator[None]:
-    maps, switches, down = site._parts, _Switches(site.d_ff), down_of(site)
+    maps, signs, down = site._parts, _Signs(site.d_ff), down_of(site)
     ups = [site.module.get_submodule(path) for path in maps.ups]
     # Our layers that take no activation have a ReLU, and may then drop some units.
     by_sign = maps.own and not hasattr(site.module, "activation")
     firsts: list[Tensor] = []  # if no activation is heard, what the first map gave
 
     def after_up(up: nn.Module, _: tuple, output: Tensor) -> None:
-        switches.arm()
+        signs.arm()
         if up is ups[0] and (maps.own or site.kind == "plain"):
             firsts[:] = [features_last(up, output) > 0]
 
     def after_down(_: nn.Module, args: tuple, __: Tensor) -> None:
         hidden = features_last(down, args[0])
-        on = hidden > 0 if by_sign else switches.take(hidden)
+        on = hidden > 0 if by_sign else signs.take(hidden)
         # Other code may shift what the map gave, and then the two signs differ.
         if on is None and firsts and (maps.own or firsts[0].equal(hidden > 0)):
             on = firsts.pop()
@@ -99,7 +83,7 @@ def watch_dense(site: Site, see: See) -> Iterator[None]:
         for up in ups:
             hooks.enter_context(up.register_forward_hook(after_up))
         if not (maps.own or isinstance(down, nn.Conv1d)):
-            hooks.enter_context(during(site.module, lambda _: Overhear(switches.hear)))
+            hooks.enter_context(during(site.module, lambda _: Overhear(signs.hear)))
         yield
 
 
@@ -139,21 +123,21 @@ def hook_experts(site: Site, visit: Callable[..., Tensor | None]) -> Iterator[No
     """
     inputs: dict[int, Tensor] = {}
     uses: Counter[int] = Counter()
-    switches, stacks = _Switches(site.d_ff), site._parts.stacks
+    signs, stacks = _Signs(site.d_ff), site._parts.stacks
 
     def step(expert: int, rows: Tensor) -> Tensor:
         uses[expert] += 1
         if uses[expert] % len(stacks):
             inputs[expert] = rows
-            switches.arm()
+            signs.arm()
             return rows
-        new = visit(expert, inputs.pop(expert), rows, switches.take(rows))
+        new = visit(expert, inputs.pop(expert), rows, signs.take(rows))
         return rows if new is None else new
 
     def hear(name: str, call: Callable, args: tuple) -> Any:
         at = [n for n, each in enumerate(args) if isinstance(each, Tensor)]
         if name not in PRODUCTS or len(at) < 2:
-            return switches.hear(name, call, args)
+            return signs.hear(name, call, args)
         left, right = at[-2:] if "add" in name else at[:2]
         for stack in (attrgetter(path)(site.module) for path in stacks):
             offset, rows = args[right].data_ptr() - stack.data_ptr(), args[left]
@@ -165,7 +149,7 @@ def hook_experts(site: Site, visit: Callable[..., Tensor | None]) -> Iterator[No
                 for expert in range(site.num_experts):  # each is given every token
                     step(expert, rows)
             else:
-                switches.turn(rows, dim)
+                signs.turn(rows, dim)
                 rows = torch.stack([step(*e) for e in enumerate(rows.unbind(dim))], dim)
             return call(*args[:left], rows, *args[left + 1 :])
         return call(*args)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ffn_teach.probes.state import tensors_in
+from ffn_teach.probes.state import call_with, tensors_in
 
 
 def saved_bytes(module: nn.Module, x: Tensor) -> int:
@@ -22,10 +22,10 @@ def saved_bytes(module: nn.Module, x: Tensor) -> int:
         return tensor.detach()
 
     hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
-    buffers = {name: each.clone() for name, each in module.named_buffers()}
+    buffers = {each: each.clone() for each in module.buffers()}
     given = x.detach().clone().requires_grad_(x.is_floating_point())
     with torch.enable_grad(), hooks:  # on copies, since training may change a buffer
-        torch.func.functional_call(module, buffers, given)
+        call_with(module, buffers, (given,), {})
     weights = {id(parameter.untyped_storage()) for parameter in module.parameters()}
     return sum(each.nbytes() for key, each in saved.items() if key not in weights)
 

@@ -61,9 +61,8 @@ class Site:
     num_experts: int = 1
     top_k: int = 1
     _parts: Any = field(default=None, repr=False)  # Maps, or an MoE's Bank
-    _unused: int | None = field(
-        default=0, repr=False
-    )  # in the experts that a token skips
+    # The parameters in the experts that a token skips.
+    _unused: int | None = field(default=0, repr=False)
     # Every path of every module of the model, by id. All of its sites share one.
     _paths: dict[int, list[str]] = field(default_factory=dict, repr=False)
 
@@ -100,6 +99,6 @@ def title(site: Site) -> str:
     return site.name or type(site.module).__name__
 
 
-def some(names: list[str]) -> str:
+def first_few(names: list[str]) -> str:
     shown = ", ".join(names[:4])
     return f"{shown} and {len(names) - 4} more" if len(names) > 4 else shown

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 _LOCK = threading.Lock()
 _OPEN: list[tuple[int, set[nn.Module]]] = []  # each open probe's thread and modules
-_SWITCHES = ExitStack()  # torch's are global, so the last probe to end restores them
+_SETTINGS = ExitStack()  # torch's are global, so the last probe to end restores them
 
 
 @contextmanager
@@ -29,10 +29,10 @@ def hookable(model: nn.Module) -> Iterator[None]:
             )
         if not _OPEN:
             mha = torch.backends.mha
-            _SWITCHES.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+            _SETTINGS.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
             mha.set_fastpath_enabled(False)
         if not _OPEN and "torch._dynamo" in sys.modules:  # else nothing is compiled
-            _SWITCHES.enter_context(torch.compiler.set_stance("force_eager"))
+            _SETTINGS.enter_context(torch.compiler.set_stance("force_eager"))
         _OPEN.append(mine)
     try:
         yield
@@ -40,7 +40,7 @@ def hookable(model: nn.Module) -> Iterator[None]:
         with _LOCK:
             _OPEN.remove(mine)
             if not _OPEN:
-                _SWITCHES.close()
+                _SETTINGS.close()
 
 
 @contextmanager
@@ -121,6 +121,21 @@ def copy_without_hooks(module: nn.Module, swaps: dict[int, Any]) -> nn.Module:
     twin = copy.deepcopy(module, made | swaps)
     twin.eval()  # some models' own eval() returns nothing
     return twin
+
+
+def call_with(
+    module: nn.Module, swaps: dict[Tensor, Tensor], args: tuple, kwargs: dict
+) -> None:
+    """Call a module with ``swaps[tensor]`` in place of each such parameter or buffer."""
+    named = {
+        name: swaps[tensor]
+        for path, part in module.named_modules()
+        for own in [part.named_parameters, part.named_buffers]
+        for name, tensor in own(path, recurse=False)
+        if tensor in swaps
+    }
+    # Left to tie them, torch swaps a shared module's twice, and never swaps them back.
+    torch.func.functional_call(module, named, args, kwargs, tie_weights=False)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ffn_teach._checks import check_integer, check_sizes
-from ffn_teach.probes.batches import Batches, Feed, feeds, has_encoder
+from ffn_teach.probes.batches import Batches, Feed, feeds, has_encoder, length_first
 from ffn_teach.probes.find import find_ffns, sites_of
 from ffn_teach.probes.find.dry_run import try_run
 from ffn_teach.probes.find.parts import norms_in
@@ -79,9 +79,13 @@ def written_tokens(
     if has_encoder(model) and "decoder" not in site.name.split("."):
         raise ValueError(f"{site.name} is in the encoder, so it writes to no logits")
     find_head: Any = getattr(model, "get_output_embeddings", None)
-    head = find_head() if find_head else getattr(model, "head", None)
+    named = getattr(model, "lm_head", getattr(model, "head", None))
+    head = find_head() if find_head else named
     if not isinstance(head, nn.Linear) or head.in_features != site.d_model:
-        raise ValueError(f"{type(model).__name__} has no output head for the FFN")
+        raise ValueError(
+            f"{type(model).__name__} has no output head for the FFN: an nn.Linear of "
+            f"{site.d_model} inputs, called lm_head or head"
+        )
     ffn = site
     if site.kind == "moe":
         (ffn,) = find_ffns(extract(site).get_submodule(f"experts.{expert}"))
@@ -146,4 +150,23 @@ def _token_ids(feed: Feed, site: Site) -> Tensor:
         ids = next(iter(feed.named.values()), None)
     if not isinstance(ids, Tensor) or ids.is_floating_point():
         raise ValueError(f"top_contexts needs token ids in the batch, as {key}")
-    return ids.reshape(-1, ids.shape[-1])
+    ids = ids.reshape(-1, ids.shape[-1])
+    return ids.T if _are_length_first(ids, feed, site) else ids
+
+
+def _are_length_first(ids: Tensor, feed: Feed, site: Site) -> bool:
+    if (real := feed.real(site)) is not None and real.shape == ids.T.shape != ids.shape:
+        return True
+    if not length_first(site) or hasattr(feed.model, "config"):
+        return False
+    # The layer is, but the model around it may have turned its tokens on the way.
+    if len(ids) == ids.shape[1] > 1:
+        raise ValueError(
+            f"ids of shape {tuple(ids.shape)} could be (batch, length) or (length, "
+            f"batch). Give top_contexts one text more, or one fewer."
+        )
+    given: list[Tensor] = []
+    hook = down_of(site).register_forward_pre_hook(lambda _, args: given.extend(args))
+    with hook, observing(feed.model):
+        feed.run()
+    return any(hidden.shape[:2] == ids.shape for hidden in given)

@@ -208,3 +208,20 @@ def test_a_change_without_with_says_so():
         with warnings.catch_warnings(record=True, action="always") as caught, make():
             pass
         assert not caught
+
+
+@pytest.mark.parametrize("ids_length_first", [True, False])
+def test_top_contexts_reads_each_text_of_a_length_first_layer(ids_length_first):
+    model = nn.Sequential(nn.Embedding(18, 8), nn.TransformerEncoderLayer(8, 2, 16))
+    texts, site = torch.arange(18).view(3, 6), probes.find_ffns(model)[0]
+    values = probes.hidden_values(model, texts.T)[site.name]  # text by text
+    unit = int((values > 0).sum(dim=0).argmax())
+    ends = values[:, unit].topk(3).indices.tolist()
+    wanted = [[*range(end - end % 6, end + 1)][-3:] for end in ends]
+    if not ids_length_first:
+        model[0].register_forward_hook(lambda _, __, y: y.transpose(0, 1))
+    ids = texts.T if ids_length_first else texts
+    found = probes.top_contexts(model, site, unit, ids, n=3, window=3)
+    assert [context.tokens for context in found] == wanted
+    with pytest.raises(ValueError, match="one text more, or one fewer"):
+        probes.top_contexts(model, site, unit, ids[:3, :3])

@@ -232,3 +232,14 @@ def test_positive_is_read_at_the_activation_itself():
     with pytest.raises(ValueError, match='use definition="nonzero"'):
         probes.activation_stats(block, x, definition="positive")
     assert probes.activation_stats(block, x, definition="nonzero")[0].share == 1
+
+
+def test_counting_leaves_a_module_that_is_held_twice_as_it_was():
+    norm = nn.BatchNorm1d(8)
+    model, x = nn.Sequential(norm, nn.Linear(8, 8), norm), torch.randn(5, 8)
+    before = model.state_dict(keep_vars=True)
+    assert probes.count_flops(model, x) == 2 * 5 * 8 * 8
+    assert probes.saved_bytes(model, x) > 0
+    after = model.state_dict(keep_vars=True)
+    assert all(after[name] is tensor for name, tensor in before.items())
+    assert norm.num_batches_tracked == 0

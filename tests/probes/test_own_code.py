@@ -216,3 +216,66 @@ def test_diagnose_names_a_scale_of_zero():
     layer(torch.randn(9, 8)).square().sum().backward()
     torch.optim.Adam(layer.parameters()).step()
     assert probes.diagnose(layer, 8).problems == {}
+
+
+class Wrapped(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = ffn()
+
+    def forward(self, x):
+        return self.net(x)
+
+
+def test_experts_that_only_wrap_an_ffn_make_a_mixture():
+    layer, x = Routed(), torch.randn(2, 9, 8)
+    layer.experts = nn.ModuleList(Wrapped() for _ in range(4))
+    assert_top_two(layer)
+    assert_close(probes.extract(find_ffns(layer)[0])(x), layer(x))
+
+
+def test_the_ends_of_a_residual_network_are_no_ffn():
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.out = nn.Linear(2, 8), nn.Linear(8, 2)
+            self.blocks = nn.ModuleList([ffn(), ffn()])
+
+        def forward(self, x):
+            stream = self.embed(x)
+            for block in self.blocks:
+                stream = stream + block(stream)
+            return self.out(stream)
+
+    assert [site.name for site in find_ffns(Residual())] == ["blocks.0", "blocks.1"]
+
+
+def test_a_router_that_is_noisy_in_training_alone_can_learn():
+    class Noisy(nn.Linear):
+        def __init__(self):
+            super().__init__(8, 4)
+            self.spread = nn.Parameter(torch.ones(4))
+
+        def forward(self, x):
+            logits = super().forward(x)
+            noise = self.spread * torch.randn_like(logits) if self.training else 0
+            return logits + noise
+
+    layer = having(Routed("all"), gate=Noisy())
+    assert "gradients" in probes.diagnose(layer).passed
+
+
+def test_a_head_is_found_by_either_usual_name():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.mlp = nn.Embedding(20, 8), ffn()
+            self.lm_head = nn.Linear(8, 20)
+
+        def forward(self, ids):
+            return self.lm_head(self.embed(ids) + self.mlp(self.embed(ids)))
+
+    model = Model()
+    wanted = (model.lm_head.weight @ model.mlp[2].weight[:, 3]).topk(3).indices
+    found = probes.written_tokens(model, find_ffns(model)[0], 3, n=3)
+    assert [token for token, _ in found] == wanted.tolist()

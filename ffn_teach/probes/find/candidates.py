@@ -61,9 +61,10 @@ def widening(pairs: Pairs, maps: Linears) -> Pairs:
 def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Bank]:
     """Each way to read a module's FFNs and other matrices as experts and a router."""
     held_by = Counter(map(child_of, matrices))
+    held = Counter(each for path in [*inner, *matrices] for each in _holders(path))
     lists: dict[str, tuple[Site, ...]] = defaultdict(tuple)
-    for path, site in inner.items():
-        lists[path.rpartition(".")[0]] += (site,)
+    for path, site in inner.items():  # pass over a module that only wraps the FFN
+        lists[next((each for each in _holders(path) if held[each] > 1), "")] += (site,)
     near = (k for k, each in matrices.items() if each.ndim == 2 and k.count(".") < 4)
     # Attention can hold a matrix of the router's shape, but never holds it alone.
     for router in sorted(near, key=lambda path: held_by[child_of(path)]):
@@ -78,6 +79,12 @@ def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Ba
             shared = tuple(s for s in inner.values() if alone and s not in experts)
             path = holders.pop() if len(holders) == 1 else ""
             yield Bank(path, router, stacks, experts, shared, alone)
+
+
+def _holders(path: str) -> Iterator[str]:
+    """The paths above this one, the nearest first."""
+    while path := path.rpartition(".")[0]:
+        yield path
 
 
 def _expert_sets(

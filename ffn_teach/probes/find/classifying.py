@@ -2,7 +2,8 @@
 
 In a dense FFN, one or two maps widen a token, and a last map reads some nonlinear
 function of their answers for that token alone. Which function does not matter here.
-Names never make an FFN. They decide whether what is not understood is refused.
+Names settle only what the wiring cannot: whether two maps with nothing between them
+are meant as an FFN, and whether what is not understood is refused.
 """
 
 import re
@@ -51,7 +52,8 @@ def wired_ffns(
         sources = wiring.sources[down]
         ups = tuple(up for up in maps if up in sources and (up, down) in pairs)
         taken = any({*ups, down} & {*each.ups, each.down} for each in found)
-        if taken or len(ups) not in (1, 2):
+        stream = sources - {"", *maps}  # other FFNs add to what it reads
+        if taken or stream or len(ups) not in (1, 2):
             continue
         d_model, d_ff = shape_of(maps[down])
         residual = "" in sources and d_ff == d_model

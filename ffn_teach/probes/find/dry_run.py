@@ -42,11 +42,9 @@ def cpu_copy(module: nn.Module, swaps: dict[nn.Module, Any], real: bool = False)
     return state.copy_without_hooks(module, made)
 
 
-def try_run(
-    module: nn.Module, x: Tensor, norms: Callable = lambda: True
-) -> Tensor | None:
+def try_run(module: nn.Module, x: Tensor) -> Tensor | None:
     """The output of :func:`attempt`, where the reason for having none is not needed."""
-    return attempt(module, x, norms)[0]
+    return attempt(module, x)[0]
 
 
 def attempt(

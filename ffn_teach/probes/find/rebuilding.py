@@ -18,7 +18,7 @@ from ffn_teach.layers.activations import ACTIVATIONS
 from ffn_teach.probes.choices import Choices
 from ffn_teach.probes.find.dry_run import attempt, cpu_copy, noise, same, try_run
 from ffn_teach.probes.find.parts import features_last
-from ffn_teach.probes.site import Site, check_site, some, title
+from ffn_teach.probes.site import Maps, Site, check_site, first_few, title
 from ffn_teach.probes.state import copy_without_hooks
 
 Matrices = dict[str, tuple[Tensor, Tensor | None]]  # (outputs, inputs), and the bias
@@ -29,7 +29,8 @@ def extract(site: Site) -> nn.Module:
     """The site's function as one of our layers, in eval mode, with its own weights.
 
     The residual connection and the norms around the FFN are not part of it. The layer
-    has the original's device and dtype, and is checked against it on a sample.
+    has the original's device and dtype, and is checked against it on a sample. One that
+    is translated from other code can be trained, even if the original is frozen.
 
     Raises:
         ValueError: If none of our layers computes the same. It names what differs.
@@ -79,7 +80,8 @@ def _agree(a: Tensor | None, b: Tensor | None) -> bool:
 
 
 def _dense(site: Site) -> nn.Module:
-    ups, down, alone, _, activation, _ = site._parts
+    maps: Maps = site._parts
+    ups, down, alone, activation = maps.ups, maps.down, maps.alone, maps.activation
     copy, x, seen = cpu_copy(site.module, {}, real=True), _sample(32, site.d_model), []
     extra, mine = [], set(site.parameters)
     for seed, (name, each) in enumerate(copy.named_parameters()):
@@ -89,7 +91,7 @@ def _dense(site: Site) -> nn.Module:
             each.zero_()  # of the rest of a block, only the residual remains
         elif each.ndim < 2 or not each.any():  # a 1 or a 0 would hide a part
             each.add_(noise(*each.shape, seed=seed) / site.d_ff**0.5)
-    hint = f" (it also holds {some(extra)})" if extra else ""
+    hint = f" (it also holds {first_few(extra)})" if extra else ""
 
     def note(part: nn.Module, args: tuple, output: Tensor) -> None:
         seen.append([features_last(part, each).clone() for each in [args[0], output]])
@@ -239,7 +241,7 @@ def _small_parts(site: Site, stated: dict) -> tuple[list[str], str]:
         odd.append("a second shared expert")
     odd += [name for name, value in stated.items() if "capacity" in name and value]
     if odd or not bank.alone:
-        what = some(odd) if bank.alone else "the block that it is woven into"
+        what = first_few(odd) if bank.alone else "the block that it is woven into"
         raise _differs(site, f"MoELayer has no place for {what}")
     return biases, gate if bank.shared else ""
 

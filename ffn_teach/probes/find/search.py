@@ -16,7 +16,7 @@ from ffn_teach.probes.find.parts import Linears, maps_in, shape_of
 from ffn_teach.probes.find.sites import dense_site, moe_site
 from ffn_teach.probes.site import Maps, Site, child_of
 
-ATTENTION = re.compile(r"att(entio)?n(\.[a-z_]+)*$", re.I)  # or a part of one
+IN_ATTENTION = re.compile(r"att(entio)?n(\.[a-z_]+)*$", re.I)
 
 
 class UnknownFFNError(ValueError):
@@ -139,7 +139,8 @@ class Search:
             down = "" if site.kind == "moe" else site._parts.down
             if classifying.is_quantised(site.module.get_submodule(down)):
                 fault = "is quantised, so it cannot be counted. Load it unquantised"
-                self.doubt(site.name, site.module, [Doubt(fault, [site])])
+                never_settled = Doubt(fault, weights=[object()])
+                self.doubt(site.name, site.module, [never_settled])
         return sites
 
     def doubt(self, name: str, module: nn.Module, doubts: Iterable[Doubt]) -> None:
@@ -149,7 +150,7 @@ class Search:
         """Raise for the first doubt that no site settled, and list all for ``ignore``."""
         faults: dict[str, tuple[nn.Module, str]] = {}
         for name, module, (fault, weights) in self.doubts:
-            attention = any(map(ATTENTION.search, [name, type(module).__name__]))
+            attention = any(map(IN_ATTENTION.search, [name, type(module).__name__]))
             if not (attention or self.taken.issuperset(weights)):
                 inside = set(module.modules())
                 faults = {k: f for k, f in faults.items() if f[0] not in inside}
