@@ -141,7 +141,18 @@ def base_of(model: Any) -> str:
         base["generation"] = generation.to_dict()
     if model.config._attn_implementation == "eager":  # Gemma 2's computes more
         base["config"]["attn_implementation"] = "eager"
+    stacks = any(weight.ndim == 3 for weight in model.parameters())
+    if stacks and model.config._experts_implementation == "eager":  # for odd widths
+        base["config"]["experts_implementation"] = "eager"
     return as_json(base)
+
+
+def config_of(kind: Any, fields: dict[str, Any]) -> Any:
+    """``from_dict`` obeys a field for eager experts, but would not save it again."""
+    config = kind.from_dict(dict(fields))
+    if fields.get("experts_implementation") == "eager":
+        config.experts_implementation = "eager"
+    return config
 
 
 def skeleton_of(text: str) -> Any:
@@ -153,7 +164,7 @@ def skeleton_of(text: str) -> Any:
         version = transformers.__version__
         raise ValueError(f"transformers {version} has no model class {base['class']!r}")
     with torch.device("meta"):
-        model = kind(kind.config_class.from_dict(base["config"]))  # type: ignore[attr-defined]
+        model = kind(config_of(kind.config_class, base["config"]))  # type: ignore[attr-defined]
     if "generation" in base:
         model.generation_config = transformers.GenerationConfig(**base["generation"])
     return model

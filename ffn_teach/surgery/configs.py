@@ -40,14 +40,13 @@ def skeleton_for(model: Any, sites: list[Site]) -> Any:
         usual = find_ffns(plain := _build(base))
     _choose_activation(base["config"], sites)
 
-    for old, new in zip(
-        [*usual], sites, strict=True
-    ):  # a shared expert has its own width
-        if old.kind == new.kind == "moe" and old._parts.shared and new._parts.shared:
-            usual, sites = (
-                [*usual, old._parts.shared[0]],
-                [*sites, new._parts.shared[0]],
-            )
+    shared = [  # a shared expert has a width of its own
+        (old._parts.shared[0], new._parts.shared[0])
+        for old, new in zip(usual, sites, strict=True)
+        if old.kind == new.kind == "moe" and old._parts.shared and new._parts.shared
+    ]
+    usual = usual + [old for old, _ in shared]
+    sites = sites + [new for _, new in shared]
     misfits = _judge(plain, usual, sites)
     left = misfits(plain)
     for fields, key, value in _trials(base["config"], usual, sites):
@@ -66,13 +65,10 @@ def skeleton_for(model: Any, sites: list[Site]) -> Any:
             f"no field of a {plain.config.model_type} config gives {left[0]}"
             + (f" (the FFNs have the widths {widths})" if len(widths) > 1 else "")
         )
-    stock = _build(base)
     if any(s.kind == "moe" and (s.d_ff % 8 or s.d_model % 8) for s in sites):
-        # The default multiply needs rows that fill 16 bytes. Only the first is saved.
-        stock.config.experts_implementation = stock.config._experts_implementation = (
-            "eager"
-        )
-    return stock
+        # The default multiply needs rows that fill 16 bytes.
+        base["config"]["experts_implementation"] = "eager"
+    return _build(base)
 
 
 def _judge(

@@ -158,9 +158,9 @@ class StraightThroughRouter(Router):
     """
 
     def forward(
-        self, logits_TE: Tensor, bias_E: Tensor | None, at_T: Tensor
+        self, logits_TE: Tensor, bias_E: Tensor | None, places_T: Tensor
     ) -> layers.Routing:
-        routing = super().forward(logits_TE, bias_E, at_T)
+        routing = super().forward(logits_TE, bias_E, places_T)
         p_TK = routing.probs.gather(-1, routing.experts)
         weights_TK = routing.weights * (p_TK / p_TK.detach())
         return dataclasses.replace(routing, weights=weights_TK)
@@ -220,6 +220,11 @@ def _unit_numbers(keep: Any, d_ff: int) -> list[int]:
     return units
 
 
+def ups_of(ffn: nn.Module) -> list[Any]:
+    """The maps of one of our layers that have a row for each unit."""
+    return [getattr(ffn, n) for n in ["w_1", "w_1_gate", "w_1b"] if hasattr(ffn, n)]
+
+
 def _narrowed(ffn: Any, units: list[int]) -> dict[int, Any]:
     """A smaller twin for each part that has a row or a column for every unit."""
     if isinstance(ffn, layers.DynamicFFN):
@@ -230,8 +235,7 @@ def _narrowed(ffn: Any, units: list[int]) -> dict[int, Any]:
     bend = getattr(ffn, "activation", None)
     if isinstance(bend, nn.Module) and any(t.numel() > 1 for t in bend.parameters()):
         raise ValueError(f"the activation {bend} has weights of its own for each unit")
-    ups = [getattr(ffn, n) for n in ["w_1", "w_1_gate", "w_1b"] if hasattr(ffn, n)]
-    ups = [up.second if isinstance(up, FactoredLinear) else up for up in ups]
+    ups = [up.second if isinstance(up, FactoredLinear) else up for up in ups_of(ffn)]
     down = ffn.w_2.first if isinstance(ffn.w_2, FactoredLinear) else ffn.w_2
     for part in [*ups, down]:
         require(isinstance(part, nn.Linear), "each map", type(part), "an nn.Linear")

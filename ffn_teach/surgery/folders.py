@@ -57,7 +57,7 @@ def guard_save_pretrained() -> None:
 
     @wraps(load)
     def load_state_dict(model: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
-        state = _for(model, state_dict) if _is_edited(model) else state_dict
+        state = _by_own_names(model, state_dict) if _is_edited(model) else state_dict
         return load(model, state, *args, **kwargs)
 
     base.save_pretrained, base.load_state_dict = save_pretrained, load_state_dict
@@ -71,6 +71,20 @@ def holds_edited(folder: Path) -> bool:
     return there and all(
         text.encode() in config.read_bytes() for text in NOTICE.values()
     )
+
+
+def _holds_stock(folder: Path) -> bool:
+    weights = any(file.suffix in (".safetensors", ".bin") for file in folder.glob("*"))
+    return weights and (folder / "config.json").exists() and not holds_edited(folder)
+
+
+def _fault_in(folder: Path) -> str | None:
+    """Why an edited model's folder cannot be opened, if its blueprint says so."""
+    try:
+        with (folder / BLUEPRINT).open("rb") as file:
+            return blueprint.unpickle(file, []).get("fault")
+    except (ValueError, RuntimeError):
+        return "its blueprint is damaged."
 
 
 def _is_edited(model: Any) -> bool:
@@ -99,15 +113,11 @@ def _save(save: Callable, model: Any, folder: Path, options: dict[str, Any]) -> 
         stock, why_not = export(twin, own_copy=False), ""
     except ValueError as error:
         stock, why_not = None, str(error).removesuffix(ADVICE)
-    there = [
-        file for file in folder.glob("*") if file.suffix in (".safetensors", ".bin")
-    ]
-    good = (folder / "config.json").exists() and there and not holds_edited(folder)
-    if why_not and (good or options.get("push_to_hub")):
+    advice = f"Nothing was written to {folder}: choose a new folder."
+    if why_not and (_holds_stock(folder) or options.get("push_to_hub")):
         raise ValueError(
             f"{why_not}. Plain transformers could not open it, so it may not be pushed "
-            f"to the hub or replace a model that opens. Nothing was written to {folder}: "
-            f"choose a new folder."
+            f"to the hub or replace a model that opens. {advice}"
         )
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -117,6 +127,9 @@ def _save(save: Callable, model: Any, folder: Path, options: dict[str, Any]) -> 
             _save_as_it_is(save, twin, draft, options)
         else:
             save(stock, draft, **options)
+        fault = _fault_in(draft) if why_not else None
+        if fault and holds_edited(folder) and not _fault_in(folder):
+            raise ValueError(f"{fault} So it may not replace one that opens. {advice}")
         written = {file.name for file in draft.iterdir()}
         for name in sorted(written):
             (draft / name).replace(folder / name)
@@ -124,7 +137,10 @@ def _save(save: Callable, model: Any, folder: Path, options: dict[str, Any]) -> 
         stale = SHARD.fullmatch(file.name) and any(map(SHARD.fullmatch, written))
         if (stale or file.name == BLUEPRINT) and file.name not in written:
             file.unlink()
-    if why_not:
+    if fault:
+        message = f"{why_not}. The folder holds weights without their layers: {fault}"
+        warnings.warn(message, stacklevel=3)
+    elif why_not:
         message = f"{why_not}. Only ffn_teach.lab.load_pretrained opens this folder."
         warnings.warn(message, stacklevel=3)
 
@@ -167,8 +183,11 @@ def _save_as_it_is(
         file.write_text(json.dumps(fields, indent=2), encoding="utf-8")
 
 
-def _for(model: Any, state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """What :func:`_save` wrote, as the edited model names it. The Trainer resumes so."""
+def _by_own_names(model: Any, state: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """What :func:`_save` wrote, as the edited model names it. The Trainer resumes so.
+
+    The weights of a stock twin are put into the model on the way.
+    """
     own = model.state_dict()
     if not (strange := state.keys() - own.keys()):
         return state

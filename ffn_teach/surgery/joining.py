@@ -196,7 +196,10 @@ def swap(model: nn.Module, path: str, new: Any) -> None:
 
 
 def is_transplant(module: nn.Module) -> bool:
-    """Whether ``swap`` put it there, so that no config describes it."""
+    """Whether ``swap`` put it there, so that no config describes it.
+
+    The attribute lists the arguments that its place passes after ``x``, often none.
+    """
     return "transplanted" in vars(module)
 
 

@@ -15,7 +15,7 @@ from ffn_teach.probes.find import sites_of
 from ffn_teach.probes.hidden import Seen, watch
 from ffn_teach.probes.site import title
 from ffn_teach.probes.state import copy_without_hooks
-from ffn_teach.surgery.edits import as_ours, prune, replace
+from ffn_teach.surgery.edits import as_ours, prune, replace, ups_of
 
 
 def by_activation(ffn: Any, squares: Tensor) -> Tensor:
@@ -27,9 +27,9 @@ def by_activation(ffn: Any, squares: Tensor) -> Tensor:
 def by_weight_size(ffn: Any) -> Tensor:
     """For each unit, the product of the lengths of its rows and its column."""
     ffn = as_ours(ffn)
-    score = _matrix(ffn.w_1).norm(dim=1) * _matrix(ffn.w_2).norm(dim=0)
-    if hasattr(ffn, "w_1_gate"):
-        score = score * _matrix(ffn.w_1_gate).norm(dim=1)
+    score = _matrix(ffn.w_2).norm(dim=0)
+    for up in ups_of(ffn):
+        score = score * _matrix(up).norm(dim=1)
     return score
 
 
@@ -124,6 +124,8 @@ def prune_model(
         else:
             new[site] = narrowed(layer, site, 0)
     for site, layer in new.items():
+        if not any(weight.requires_grad for weight in site.parameters):
+            layer.requires_grad_(False)
         replace(model, site, layer)
 
 

@@ -105,3 +105,11 @@ def test_a_file_of_weights_is_refused_unread(tmp_path):
 def test_a_config_with_an_infinite_number_opens(tmp_path):
     transformers.Mamba2Config(num_hidden_layers=1).save_pretrained(tmp_path)
     assert load_architecture(tmp_path).config.time_step_limit[1] == float("inf")
+
+
+def test_a_class_label_is_not_taken_for_a_size():
+    labels = [f"class_{n}" for n in range(1200)] + ["record_player"]
+    fields = {"model_type": "vit", "num_hidden_layers": 1}
+    fields["id2label"] = dict(enumerate(labels))
+    fields["label2id"] = {label: n for n, label in enumerate(labels)}
+    assert load_architecture(fields).config.num_labels == 1201

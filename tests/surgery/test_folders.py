@@ -15,7 +15,7 @@ from ffn_teach.lab import load_architecture, load_model, load_pretrained, save_m
 from ffn_teach.probes import extract, find_ffns
 from ffn_teach.surgery import prune_model, quantise, replace
 from tests.helpers import assert_close
-from tests.probes.families import D
+from tests.probes.families import D, tiny
 from tests.surgery.models import (
     CAUSAL,
     IDS,
@@ -188,3 +188,59 @@ def test_every_step_runs_on_the_device(tmp_path, device, make):
     ]:
         assert_close(output(again), wanted, 1e-4)
     assert is_stock(load_pretrained(tmp_path / "folder", device)) == (make is llama)
+
+
+def test_a_checkpoint_that_cannot_open_says_so_and_replaces_none_that_can(tmp_path):
+    model = edited(llama(), narrower, slice(1))
+    model.save_pretrained(tmp_path / "opens")
+    before = files(tmp_path / "opens")
+    cubic = ft.GLUFeedForward(D, 4, activation=lambda x: x**3)
+    replace(model, find_ffns(model)[1], cubic)
+    with pytest.raises(ValueError, match="may not replace one that opens"):
+        model.save_pretrained(tmp_path / "opens")
+    assert files(tmp_path / "opens") == before
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="weights without their layers"):
+            model.save_pretrained(tmp_path / "checkpoint")
+
+
+def test_a_mixture_of_odd_width_still_runs_after_any_number_of_saves(tmp_path):
+    model = edited(llama(), lambda ffn: mixture(narrower(ffn)))
+    wanted = output(model)
+    for folder in [tmp_path / "first", tmp_path / "second"]:
+        model.save_pretrained(folder)
+        assert_close(output(plain := CAUSAL.from_pretrained(folder)), wanted, 1e-4)
+        for opened in [plain, load_pretrained(folder, "cpu")]:
+            save_model(opened, tmp_path / "model.pt")
+            assert_close(output(load_model(tmp_path / "model.pt")), wanted, 1e-4)
+        model = opened
+
+
+@pytest.mark.parametrize("saved", [torch.float32, torch.bfloat16])
+def test_an_edited_model_opens_in_16_bits_as_a_stock_one_does(tmp_path, saved):
+    llama().save_pretrained(tmp_path / "stock")
+    stock = load_pretrained(tmp_path / "stock", "cpu", torch.bfloat16)
+    model = edited(
+        load_pretrained(tmp_path / "stock", "cpu", saved), narrower, slice(1)
+    )
+    model.save_pretrained(tmp_path / "edited")
+    again = load_pretrained(tmp_path / "edited", "cpu", torch.bfloat16)
+    frequencies = [each.model.rotary_emb.inv_freq for each in [again, stock]]
+    assert frequencies[0].dtype == torch.float32 and torch.equal(*frequencies)
+    assert {weight.dtype for weight in again.parameters()} == {torch.bfloat16}
+    assert output(again).isfinite().all()
+
+
+def test_an_edited_t5_is_not_narrowed_to_where_it_overflows(tmp_path):
+    edited(tiny("T5"), narrower, slice(1)).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="could overflow in float16"):
+        load_pretrained(tmp_path, "cpu", torch.float16)
+    assert load_pretrained(tmp_path, "cpu", torch.bfloat16).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("kind", ["LlamaForCausalLM", "LlamaModel"])
+def test_a_readers_subclass_opens_with_the_head_that_it_had(tmp_path, kind):
+    mine = type("Mine", (getattr(transformers, kind),), {"__module__": __name__})
+    model = mine(llama(tie_word_embeddings=False).config)
+    model.save_pretrained(tmp_path)
+    assert_close(output(load_pretrained(tmp_path, "cpu")), output(model))

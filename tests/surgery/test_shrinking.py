@@ -151,3 +151,17 @@ def test_a_row_is_one_outputs_weights_in_gpt_2_too():
 def test_bad_arguments_of_quantise(arguments, name):
     with pytest.raises(ValueError, match=f"{name} must be"):
         quantise(*arguments)
+
+
+def test_a_frozen_ffn_stays_frozen_when_its_model_is_pruned():
+    model = llama()
+    model.model.layers[0].mlp.requires_grad_(False)
+    prune_model(model, IDS)
+    learns = [{p.requires_grad for p in site.parameters} for site in find_ffns(model)]
+    assert learns == [{False}, {True}]
+
+
+def test_a_bottlenecks_units_are_scored_by_the_map_that_makes_them():
+    ffn = ft.BottleneckFFN(8, 12, 5)
+    wanted = ffn.w_1b.weight.norm(dim=1) * ffn.w_2.weight.norm(dim=0)
+    assert_close(by_weight_size(ffn), wanted)

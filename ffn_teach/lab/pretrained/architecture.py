@@ -13,7 +13,7 @@ from torch.nn.modules.module import register_module_module_registration_hook
 from ffn_teach._checks import check_integer, require
 from ffn_teach._extras import need
 from ffn_teach.lab.pretrained.config import (
-    check_sizes,
+    check_limits,
     check_spelling,
     config_from,
     load_config,
@@ -62,7 +62,7 @@ def load_architecture(
 
 def skeleton(config: Any) -> nn.Module:
     """The model that a config describes, on the meta device."""
-    check_sizes(config.to_dict())
+    check_limits(config.to_dict())
     layers = getattr(config.get_text_config(), "num_hidden_layers", 1)
     check_integer("the config's num_hidden_layers", layers, 1)
     built = count()
@@ -73,7 +73,7 @@ def skeleton(config: Any) -> nn.Module:
 
     try:
         with torch.device("meta"), register_module_module_registration_hook(limit):
-            model = _class_for(need("transformers", "models"), config)(config).eval()
+            model = class_for(need("transformers", "models"), config)(config).eval()
     except Exception as error:  # each family finds a bad config in its own way
         problem = f"transformers cannot build a {config.model_type} from this config"
         raise ValueError(f"{problem}: {summary(error)}") from error
@@ -87,7 +87,7 @@ def skeleton(config: Any) -> nn.Module:
     return model
 
 
-def _class_for(transformers: Any, config: Any) -> Any:
+def class_for(transformers: Any, config: Any) -> Any:
     for name in config.architectures or ():
         if hasattr(transformers, name):
             return getattr(transformers, name)

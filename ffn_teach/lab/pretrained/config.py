@@ -13,9 +13,11 @@ from typing import Any
 from ffn_teach._checks import require
 from ffn_teach._extras import need
 from ffn_teach.lab.pretrained.bars import without_widgets
+from ffn_teach.surgery.blueprint import config_of
 from ffn_teach.surgery.folders import NOTICE
 
 MAX_CONFIG_BYTES = 16_000_000
+READ_BY_ALL = ["model_type", "experts_implementation"]
 # The most that a field may be, by the first pattern that its name fits.
 LIMITS = {
     r"(position|seq|len|ctx|window|vocab|_id|theta|token)": float("inf"),
@@ -108,18 +110,18 @@ def config_from(fields: Mapping[str, Any]) -> Any:
     require(known, "the config's model_type", family, allowed)
     if NOTICE.items() <= {key: str(fields.get(key)) for key in NOTICE}.items():
         raise ValueError(*NOTICE.values())
-    check_sizes(fields)
+    check_limits(fields)
     try:
-        return transformers.CONFIG_MAPPING[family].from_dict(_decoded(fields))
+        return config_of(transformers.CONFIG_MAPPING[family], _decoded(fields))
     except Exception as error:  # each config class checks its fields in its own way
         raise ValueError(f"this is no {family} config: {summary(error)}") from error
 
 
-def check_sizes(fields: Mapping[str, Any]) -> None:
+def check_limits(fields: Mapping[str, Any]) -> None:
     """Before a config class sees them: some make a list with an item for each layer."""
     for key, value in fields.items():
-        if isinstance(value, Mapping):
-            check_sizes(value)
+        if isinstance(value, Mapping) and key != "label2id":  # a label is no field
+            check_limits(value)
         limits = (most for name, most in LIMITS.items() if re.search(name, str(key)))
         most = next(limits, float("inf"))
         for number in value if isinstance(value, list | tuple) else [value]:
@@ -156,5 +158,5 @@ def unused_fields(config: Any) -> Iterator[tuple[Any, str, dict[str, Any]]]:
     for key, value in vars(config).items():
         if hasattr(value, "model_type"):
             yield from unused_fields(value)
-        elif key not in usual and key != "model_type" and not key.startswith("_"):
+        elif key not in [*usual, *READ_BY_ALL] and not key.startswith("_"):
             yield config, key, usual

@@ -1,5 +1,6 @@
 """Loading a pretrained model, and cutting a text into batches for it."""
 
+import copy
 import os
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from torch import Tensor, nn
 from ffn_teach._checks import require
 from ffn_teach._extras import need
 from ffn_teach.lab.device import pick_device, pick_dtype
-from ffn_teach.lab.pretrained.architecture import skeleton
+from ffn_teach.lab.pretrained.architecture import class_for, skeleton
 from ffn_teach.lab.pretrained.bars import without_widgets
 from ffn_teach.lab.pretrained.config import load_config, source_of, summary
 from ffn_teach.lab.pretrained.saving import load_model
 from ffn_teach.probes import count_parameters
+from ffn_teach.surgery.blueprint import like, put, tensors_of
 from ffn_teach.surgery.folders import holds_edited
 
 
@@ -44,27 +46,51 @@ def load_pretrained(
     if holds_edited(Path(source)):
         edited = load_model(source)
         edited.name_or_path = source
-        return edited.to(place, dtype or pick_dtype(place, count_parameters(edited)))
+        dtype = dtype or pick_dtype(place, count_parameters(edited))
+        return _cast(edited, dtype).to(place)
     config = load_config(name)
-    saved_as = (config.architectures or ["AutoModel"])[0]
-    kind = getattr(transformers, saved_as, transformers.AutoModel)
     size = 0 if place.type == "cpu" else count_parameters(skeleton(config))
+    options = dict(config=config, dtype=dtype or pick_dtype(place, size))
+    kinds = [class_for(transformers, config)]
+    if kinds[0].__name__ not in (config.architectures or []):
+        kinds.append(transformers.AutoModel)  # someone's subclass: it may have no head
     advice = "Save or download it again. For its sizes alone, use load_architecture."
-    try:
-        with without_widgets() as options:
-            options |= dict(config=config, dtype=dtype or pick_dtype(place, size))
-            model, report = kind.from_pretrained(
-                source, output_loading_info=True, **options
-            )
-    except Exception as error:  # safetensors, pickle and the hub each have their own
-        problem = f"the weights of {str(name)!r} are missing, cut short or damaged"
-        raise ValueError(f"{problem} ({summary(error)}). {advice}") from error
-    # transformers fills in what a checkpoint lacks with random numbers.
-    if lacking := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-        problem = f"{str(name)!r} lacks {len(lacking)} tensors, such as {lacking[0]}"
-        raise ValueError(f"{problem}. {advice}")
-    model.name_or_path = model.config.name_or_path = source
-    return model.to(place).eval()
+    for kind in kinds:
+        try:
+            with without_widgets() as quiet:
+                model, report = kind.from_pretrained(
+                    source, output_loading_info=True, **quiet | options
+                )
+        except Exception as error:  # safetensors, pickle and the hub each have theirs
+            problem = f"the weights of {str(name)!r} are missing, cut short or damaged"
+            raise ValueError(f"{problem} ({summary(error)}). {advice}") from error
+        # transformers fills in what a checkpoint lacks with random numbers.
+        lacking = sorted(key for key in report["missing_keys"] if "pooler" not in key)
+        if not lacking:
+            model.name_or_path = model.config.name_or_path = source
+            return model.to(place).eval()
+    problem = f"{str(name)!r} lacks {len(lacking)} tensors, such as {lacking[0]}"
+    raise ValueError(f"{problem}. {advice}")
+
+
+def _cast(model: Any, dtype: torch.dtype) -> nn.Module:
+    """As ``from_pretrained`` would: rotary frequencies and the like stay in float32."""
+    if model.dtype == dtype:
+        return model
+    if dtype == torch.float16 and model._keep_in_fp32_modules:
+        raise ValueError(
+            f"the FFNs of an edited {model.config.model_type} could overflow in "
+            f"float16. Pass dtype=torch.bfloat16 or torch.float32."
+        )
+    with torch.device("meta"):
+        usual = tensors_of(model._from_config(copy.deepcopy(model.config), dtype=dtype))
+    exact = {
+        name: like(tensor, tensor.data.float())
+        for name, tensor in tensors_of(model).items()
+        if name in usual and usual[name].dtype == torch.float32 != dtype
+    }
+    put(model.to(dtype), exact)
+    return model
 
 
 def load_tokenizer(name: str | os.PathLike[str]) -> Any:
