@@ -1,7 +1,7 @@
 """Argument checks. Each error names the argument, its value and what is allowed."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any, TypeGuard, TypeVar
 
@@ -64,6 +64,13 @@ def check_plain_maps(name: str, ffn: nn.Module) -> None:
         linear = ffn.get_submodule(path)
         allowed = "a plain nn.Linear (merge any adapter into it first)"
         require(acts_as(linear, nn.Linear), f"{name}.{path}", type(linear), allowed)
+
+
+def check_options(given: Collection[str], *takers: Callable) -> None:
+    """For ``**options`` that are passed on: before any work, and in the caller's terms."""
+    known = [name for taker in takers for name in taker.__kwdefaults__ or {}]
+    for name in given:
+        check_choice("an option", name, known)
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:

@@ -55,8 +55,9 @@ def as_text(text: str) -> str:
     """Make a token or a reader's text safe for any label, title or hover in plotly.
 
     Tags and dollar signs appear as they are. A line break or a tab, which would be
-    invisible, appears as ``\\n`` or ``\\t``.
+    invisible, appears as ``\\n`` or ``\\t``, and a token of only spaces as ␣.
     """
+    text = text if text.strip(" ") else "␣" * len(text)
     shown = "".join(
         each if each.isprintable() else each.encode("unicode_escape").decode()
         for each in text

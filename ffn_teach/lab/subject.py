@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ffn_teach._checks import check_integer, require
+from ffn_teach._checks import check_integer, check_options, require
 from ffn_teach.lab.device import pick_device
 from ffn_teach.lab.pretrained import loading
 from ffn_teach.lab.text import read_text, reference_text
@@ -144,6 +144,7 @@ def load_subject(
             module stays where it is.
         naming: Passed to :func:`~ffn_teach.probes.find_ffns`, for an unusual model.
     """
+    check_options(naming, load_subject, find_ffns)
     check_integer("context", context, 4)
     require(text is None or inputs is None, "text", "a text", "None if inputs is given")
     words = given_text(text) if inputs is None else ""  # fail before any download

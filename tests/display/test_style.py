@@ -65,3 +65,8 @@ def test_a_series_is_one_group_across_its_band_and_panels():
         panel(bars([0], [1], None, "#2b86c5"), bars([1], [1], None, "#e69f00"), **on),
     )
     assert [trace.legendgroup for trace in figure.data] == ["mine"] * 3 + [None]
+
+
+def test_no_token_is_a_blank_label():
+    made = axis("", labels=[" ", "  ", "\n", " the"])
+    assert made["ticktext"] == ["␣", "␣␣", "\\n", " the"]

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from ffn_teach.lab import (
     TextTask,
     TinyTransformer,
+    describe_architecture,
     load_architecture,
     load_subject,
     subject,
@@ -289,3 +290,10 @@ def test_loading_in_a_notebook_leaves_no_widget(folder):
     (cell,) = nbclient.execute(notebook, cwd=str(ROOT)).cells
     assert {output.output_type for output in cell.outputs} == {"stream"}
     assert "120 tokens" in cell.outputs[-1].text
+
+
+def test_a_misspelt_option_is_named_before_the_model_is_looked_for():
+    with pytest.raises(ValueError, match=r"one of .*'context'.*'ignore', got 'contxt'"):
+        load_subject("./nowhere", TEXT, contxt=64)
+    with pytest.raises(ValueError, match=r"one of .*'ignore', got 'ignor'"):
+        describe_architecture("./nowhere", ignor=[])

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ffn_teach._checks import check_options
 from ffn_teach.lab.pretrained.architecture import load_architecture
 from ffn_teach.probes import Site, count_parameters, find_ffns
 from ffn_teach.probes.find import sites_of
@@ -46,6 +47,7 @@ def describe_architecture(
         ``in_experts`` (the routed ones), ``in_embeddings`` (with the output matrix)
         and ``in_lookup`` (the tables of which a token reads only a row).
     """
+    check_options(naming, find_ffns)
     model = load_architecture(source)
     return describe(model, sites_of(model, find_ffns(model, **naming)))
 
