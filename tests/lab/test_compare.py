@@ -4,6 +4,7 @@ import json
 import math
 import multiprocessing
 import random
+import subprocess
 import sys
 import warnings
 from dataclasses import replace
@@ -609,6 +610,21 @@ def test_workers_run_the_code_that_the_caller_has_now(tmp_path, monkeypatch, cap
     assert new["lambda"] == pytest.approx(old["lambda"])
     assert not multiprocessing.active_children()
     del sys.modules["my_layer"]
+
+
+@pytest.mark.slow
+def test_a_script_with_workers_ends_without_a_warning():
+    script = (
+        "from ffn_teach.lab.progress import progress_bar\n"
+        "from ffn_teach.lab.trial.jobs import Job, working\n"
+        "job = Job('g', lambda: {'n': progress_bar(False).n})\n"
+        "with working('', 2, None, False) as finish:\n"
+        "    print(finish({'a': job}))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == ("{'a': {'n': 0}}\n", "")
 
 
 @pytest.fixture(scope="module")

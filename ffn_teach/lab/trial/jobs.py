@@ -154,8 +154,10 @@ def _new_workers(count: int) -> Iterator[Executor]:
     )
     try:
         yield pool
-    finally:
+    except BaseException:
         pool.shutdown(kill_workers=True)
+        raise
+    pool.shutdown()  # a killed worker leaves its locks behind, and Python warns of them
 
 
 def _start_worker(parent: int, threads: int) -> None:
