@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 import pytest
-from pdf import listed, write_pdf
+from pdf import PREPARE, listed, write_pdf
 from pypdf import PdfReader
 
 from tests.book.helpers import HTML, PAGES
@@ -50,6 +50,27 @@ def test_a_dark_page_prints_figures_never_reached_and_comes_back(visit):
     labels = page.locator(".ffn-plot :is(.xtitle, .legendtext)").all_text_contents()
     assert labels and all(squeezed(label) in text for label in labels)
     assert opened.problems == []
+
+
+def test_a_fold_just_opened_prints_in_full_ink(visit):
+    page = visit(HTML / "book" / "moe-routing.html").page
+    page.emulate_media(media="print")
+    faintest = f"""() => {{
+        ({PREPARE})();
+        const folded = [...document.querySelectorAll("article details.hide > div")];
+        return Math.min(...folded.map((each) => getComputedStyle(each).opacity));
+    }}"""
+    assert page.evaluate(faintest) == 1
+
+
+def test_a_name_in_a_printed_table_is_not_broken(visit):
+    page = visit(HTML / "book" / "reference" / "recordings.html").page
+    page.set_viewport_size({"width": 688, "height": 1000})  # A4, less its margins
+    page.emulate_media(media="print")
+    lines = page.locator("td:first-child code .pre").evaluate_all(
+        "(names) => names.map((name) => name.getClientRects().length)"
+    )
+    assert set(lines) == {1}
 
 
 def test_the_pdf_takes_every_page_in_order():
