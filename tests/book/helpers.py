@@ -15,6 +15,7 @@ NOTEBOOKS = sorted(path.stem for path in (ROOT / "book").glob("*.ipynb"))
 CORE = ["dimension-flow", "why-ffn", "sparsity", "gating", "moe-routing"]
 CORE += ["backward", "gradients", "moe-training"]
 GATING = HTML / "book" / "gating.html"
+A4 = {"width": 688, "height": 1017}  # inside the margins, in CSS pixels
 PHONE = {"viewport": {"width": 390, "height": 800}, "color_scheme": "dark"}
 DATA = "plot => plot.data ? JSON.stringify(plot.data) : plot.innerHTML"
 DRAWN = ".main-svg .cartesianlayer g, .ffn-drawing"

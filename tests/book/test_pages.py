@@ -12,10 +12,9 @@ import pytest
 
 from tests.book.accessibility import OF_LOOKS, violations
 from tests.book.drawings import check_drawings
-from tests.book.helpers import HTML, NOTEBOOKS, PAGES, PHONE, check_control, reach
+from tests.book.helpers import A4, HTML, NOTEBOOKS, PAGES, PHONE, check_control, reach
 from tests.book.legibility import BROKEN_NAMES, CHART_FAULTS
 
-A4 = {"width": 688, "height": 1017}  # inside the margins, in CSS pixels
 PROSE = """() => {
     const copy = document.querySelector("article").cloneNode(true);
     copy.querySelectorAll("pre, code, script, style, mjx-container, .cell_output")
@@ -97,6 +96,7 @@ def check_paper(page):
     }""")
     assert page.locator("html").get_attribute("data-theme") == "light"
     assert page.evaluate(CUT_OFF) == []
+    assert page.evaluate(BROKEN_NAMES) == []
 
 
 @pytest.mark.usefixtures("built")

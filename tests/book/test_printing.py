@@ -8,7 +8,7 @@ import pytest
 from pdf import PREPARE, listed, write_pdf
 from pypdf import PdfReader
 
-from tests.book.helpers import HTML, PAGES
+from tests.book.helpers import A4, HTML, PAGES
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.usefixtures("built")
@@ -65,7 +65,7 @@ def test_a_fold_just_opened_prints_in_full_ink(visit):
 
 def test_a_name_in_a_printed_table_is_not_broken(visit):
     page = visit(HTML / "book" / "reference" / "recordings.html").page
-    page.set_viewport_size({"width": 688, "height": 1000})  # A4, less its margins
+    page.set_viewport_size(A4)
     page.emulate_media(media="print")
     lines = page.locator("td:first-child code .pre").evaluate_all(
         "(names) => names.map((name) => name.getClientRects().length)"
