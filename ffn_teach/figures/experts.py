@@ -51,7 +51,7 @@ def expert_rows(moe: MoELayer, x: Tensor) -> Drawing:
     router = Rows(
         [
             Column("reads", "router's row", moe.gate.weight),
-            Column("score", "s", routing.logits[0], "→", 30),
+            Column("logit", "s", routing.logits[0], "→", 30),
             Column("probability", "p = softmax(s)", routing.probs[0], "→", 44),
             Column("weight", "g", weights, "", 44),
         ],
@@ -65,11 +65,11 @@ def expert_rows(moe: MoELayer, x: Tensor) -> Drawing:
     drawing = Drawing(router.bottom + 318)
     drawing.readout = (
         f"{len(chosen)} of the 4 experts run{'s' if len(chosen) == 1 else ''}, and "
-        f"y = {' + '.join(terms)} = {vector(y)}."
+        f"y = {' + '.join(terms)} ≈ {vector(y)}."
     )
     drawing.alt = (
-        f"The router scores the token {vector(x)} as {vector(routing.logits[0])}, which "
-        f"gives the probabilities {vector(routing.probs[0])}. {drawing.readout}"
+        f"The router's logits for {vector(x)} are {vector(routing.logits[0])}, which "
+        f"give the probabilities {vector(routing.probs[0])}. {drawing.readout}"
     )
     drawing.label(11, 16, "x", size=14, bold=True)
     drawing.strip(router.xs[0], 16, x, width=26)
@@ -78,8 +78,7 @@ def expert_rows(moe: MoELayer, x: Tensor) -> Drawing:
     for e, level in enumerate(router.ys):
         drawing.label(11, level, str(e + 1), size=11, muted=True)
         for place in range(2):
-            cells = router.columns[place].rows[e]
-            router.draw_cells(drawing, place, level, cells, f"expert {e + 1}")
+            router.draw_cells(drawing, place, level, e, f"expert {e + 1}")
         drawing.label(router.xs[1] + 48, level, "→", muted=True)
         with drawing.group(f"probability expert {e + 1}"):
             _share(drawing, router.xs[2], level, routing.probs[0, e])
@@ -88,9 +87,9 @@ def expert_rows(moe: MoELayer, x: Tensor) -> Drawing:
             _share(drawing, router.xs[3], level, weights[e] if e in chosen else None)
 
     top = router.bottom + 16
-    heads = [(46, "reads"), (99, "value"), (151, "writes"), (212, "answer")]
+    heads = [(46, "reads"), (99, "activation"), (151, "writes"), (212, "answer")]
     for across, head in [*heads, (262, "g"), (320, "adds")]:
-        drawing.label(across, top + 8, head, bold=True)
+        drawing.label(across, top + 8, head, size=11, bold=True)
     for e, expert in enumerate(moe.experts):
         _expert(drawing, top + 48 + 60 * e, e, expert, x, weights[e], e in chosen)
     with drawing.group("y"):
@@ -122,7 +121,7 @@ def _expert(
         drawing.strip(212, y + 10, ffn(x), width=24)
         drawing.label(240, y + 10, "×", size=11, muted=True)
         _share(drawing, 262, y + 10, g, width=34)
-        drawing.label(283, y + 10, "=", size=11, muted=True)
+        drawing.label(283, y + 10, "≈", size=11, muted=True)
         drawing.strip(322, y + 10, g * ffn(x), width=35)
 
 
@@ -226,31 +225,36 @@ def overflow(moe: MoELayer) -> Drawing:
 
 
 def router_gradient(moe: MoELayer, x: Tensor, delta_y: Tensor) -> Drawing:
-    """What one token teaches the router's four scores, as autograd finds it."""
-    scores: list[Tensor] = []
-    with moe.gate.register_forward_hook(lambda _, __, out: scores.append(out)):
+    """What one token teaches the router's four logits, as autograd finds it."""
+    logits: list[Tensor] = []
+    with moe.gate.register_forward_hook(lambda _, __, out: logits.append(out)):
         y = moe(x[None])[0]
-    delta_s = torch.autograd.grad(y, scores, delta_y)[0][0]
+    delta_s = torch.autograd.grad(y, logits, delta_y)[0][0]
     weights = _weights(moe, x).detach()
+    # Weights that are not renormalised are probabilities, which idle experts share in.
+    raw = not moe.renormalize
+    shares = logits[0][0].softmax(dim=0) if raw else weights
     answers = torch.stack([expert(x) for expert in moe.experts]).detach()
     xs, drawing, told = [92, 144, 196, 248], Drawing(232), []
     drawing.label(14, 16, Formula("δ_{y}"), size=14, bold=True)
     drawing.strip(xs[0], 16, delta_y, width=26)
     drawing.label(126, 16, "from the later layers", size=11, anchor="start", muted=True)
-    heads = [("answer", "o"), ("δ_{g}", "δ_{y} · o"), ("weight", "g")]
-    heads += [("δ_{s}", "gradient"), ("the score", "will")]
+    heads = [("answer", "o"), ("δ_{g}", "δ_{y} · o")]
+    heads += [("prob.", "p") if raw else ("weight", "g")]
+    heads += [("δ_{s}", "gradient"), ("the logit", "will")]
     for across, (title, note) in zip([*xs, 316], heads, strict=True):
         drawing.label(across, 44, Formula(title), bold=True)
         drawing.label(across, 59, Formula(note), size=11, muted=True)
     for e, slope in enumerate(delta_s.tolist()):
         level, ran, moves = 86 + 30 * e, bool(weights[e]), number(slope) != "0"
         fate = "stay" if not moves else "fall" if slope > 0 else "rise"
-        with drawing.group(f"expert {e + 1}", faint=not ran):
+        with drawing.group(f"expert {e + 1}", faint=not (ran or raw)):
             drawing.label(6, level, f"expert {e + 1}", anchor="start")
             drawing.strip(xs[0], level, answers[e] if ran else [None] * 2, width=26)
-            drawing.cell(xs[1], level, answers[e] @ delta_y if ran else None, width=30)
-            _share(drawing, xs[2], level, weights[e] if ran else None)
-        with drawing.group(f"score {e + 1}", faint=not moves):
+            delta_g = answers[e] @ delta_y if ran else 0
+            drawing.cell(xs[1], level, delta_g if ran or raw else None, width=30)
+            _share(drawing, xs[2], level, shares[e] if ran or raw else None)
+        with drawing.group(f"logit {e + 1}", faint=not moves):
             drawing.cell(xs[3], level, slope, width=46, full=0.6)
             drawing.label(310, level, fate, anchor="start")
             if moves:
@@ -258,15 +262,16 @@ def router_gradient(moe: MoELayer, x: Tensor, delta_y: Tensor) -> Drawing:
                 drawing.arrow(
                     (298, level - way), (298, level + way), colour=MOE, width=2
                 )
-        told.append(f"Expert {e + 1}'s score has the gradient {number(slope)}.")
+        told.append(f"Expert {e + 1}'s logit has the gradient {number(slope)}.")
     with drawing.group("the mixture"):
         drawing.line((6, 195), (168, 195), width=1)
-        drawing.label(6, 214, "mean, weighted by g", anchor="start", bold=True)
+        words = f"mean, weighted by {'p' if raw else 'g'}"
+        drawing.label(6, 214, words, anchor="start", bold=True)
         drawing.cell(xs[1], 214, y.detach() @ delta_y, width=34)
         words = "each expert is compared with this"
         drawing.label(172, 214, words, size=11, anchor="start", muted=True)
     learning = sum(number(slope) != "0" for slope in delta_s)
-    drawing.readout = f"{learning or 'None'} of the 4 scores get a gradient."
+    drawing.readout = f"{learning or 'None'} of the 4 logits get a gradient."
     drawing.alt = " ".join(told)
     return drawing
 

@@ -26,7 +26,7 @@ def pruned_rows(keep: int) -> Drawing:
     change = y - whole(x)
     columns = [
         Column("reads", "row of W₁", whole.w_1.weight, width=24),
-        Column("value on each token", "", hidden.T, width=26),
+        Column("activation on each token", "", hidden.T, width=26),
         Column("writes", "column", whole.w_2.weight.T, width=24),
         Column("worth", "", importance, width=40),
     ]
@@ -75,9 +75,15 @@ def upcycled_rows(step: int) -> Drawing:
     y = dense(x) if step == 1 else moe(x[None])[0]
 
     drawing = Drawing(392)
-    heads = {"reads": 52, "value": 100, "writes": 166, "its output": 256, "weight": 334}
+    heads = {
+        "reads": 52,
+        "activation": 104,
+        "writes": 166,
+        "its output": 256,
+        "weight": 334,
+    }
     for title, across in [*heads.items()][: 4 + (step > 2)]:
-        drawing.label(across, 10, title, bold=True)
+        drawing.label(across, 10, title, size=11, bold=True)
     for n, expert in enumerate(moe.experts[: 1 if step == 1 else 3]):
         weight = weights[n] if step > 2 else None
         _draw_expert(drawing, "FFN" if step == 1 else f"{n + 1}", n, expert, x, weight)
@@ -121,7 +127,7 @@ def _draw_expert(
         for n in range(len(ffn.w_1.weight)):
             drawing.label(15, middle + 24 * (n - 1.5), str(n + 1), size=11, muted=True)
         drawing.grid(52, middle, ffn.w_1.weight, width=24)
-        drawing.grid(100, middle, hidden.T, width=26)
+        drawing.grid(104, middle, hidden.T, width=26)
         with drawing.group(f"writes {place + 1}"):
             drawing.grid(166, middle, ffn.w_2.weight.T, width=38)
         with drawing.group(f"output {place + 1}"):

@@ -1,7 +1,7 @@
 """The layout of the book's central picture: columns of cells, and one row a unit."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -25,6 +25,9 @@ class Column:
         width: Of one cell: 26 holds "−3", and 36 holds "−0.16".
         fades: Whether it turns faint in a silent row.
         shown: If not, its cells are empty: a step that is still to come.
+        room: More space before it than between the others.
+        forced: The rows, counted from 0, whose number was set by force, each with a
+            word such as "cut" or "held". It replaces the sign, and needs a room of 10.
     """
 
     title: str
@@ -34,6 +37,8 @@ class Column:
     width: float = 26
     fades: bool = False
     shown: bool = True
+    room: float = 0
+    forced: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def rows(self) -> list[list[float]]:
@@ -55,15 +60,15 @@ class Rows:
         self, columns: Sequence[Column], top: float, pitch: float = 30
     ) -> None:
         self.columns, self.top, self.pitch = columns, top, pitch
-        spare = WIDTH - 2 * MARGIN - NAMES - sum(column.span for column in columns)
+        spare = WIDTH - 2 * MARGIN - NAMES - sum(c.span + c.room for c in columns)
         self.gap = spare / (len(columns) - 1)
         if self.gap < 0:
             raise ValueError(f"the columns are {-spare:g} too wide for a drawing")
         self.xs: list[float] = []
         left: float = MARGIN + NAMES
         for column in columns:
-            self.xs.append(left + column.span / 2)
-            left += column.span + self.gap
+            self.xs.append(left + column.room + column.span / 2)
+            left += column.room + column.span + self.gap
         self.ys = [top + 32 + (n + 0.5) * pitch for n in range(len(columns[0].values))]
         self.bottom = self.ys[-1] + pitch / 2
 
@@ -82,12 +87,12 @@ class Rows:
             if n in lit:
                 self.light_row(drawing, n)
             drawing.label(MARGIN + 5, y, name, size=11, muted=True)
-            for place, column in enumerate(self.columns):
-                self.draw_cells(drawing, place, y, column.rows[n], name, n in silent)
+            for place in range(len(self.columns)):
+                self.draw_cells(drawing, place, y, n, name, n in silent)
 
     def draw_heads(self, drawing: Drawing) -> None:
         for x, column in zip(self.xs, self.columns, strict=True):
-            drawing.label(x, self.top + 8, column.title, bold=True)
+            drawing.label(x, self.top + 8, column.title, size=11, bold=True)
             drawing.label(x, self.top + 22, column.note, size=11, muted=True)
 
     def draw_cells(
@@ -95,17 +100,21 @@ class Rows:
         drawing: Drawing,
         place: int,
         y: float,
-        values: Sequence[float],
+        n: int,
         name: str,
         silent: bool = False,
     ) -> None:
-        """One row's cells of one column, in a group named like "score 3"."""
+        """Row n's cells of one column, in a group named like "activation 3"."""
         x, column = self.xs[place], self.columns[place]
-        with drawing.group(f"{column.title} {name}", faint=silent and column.fades):
-            if column.sign:
-                drawing.label(
-                    x - (column.span + self.gap) / 2, y, column.sign, muted=True
-                )
+        values, word = column.rows[n], column.forced.get(n)
+        before = x - (column.span + column.room + self.gap) / 2
+        faint = silent and column.fades and not word
+        with drawing.group(f"{column.title} {name}", faint=faint):
+            if word:
+                drawing.label(before, y, word, size=11, bold=True)
+                drawing.box(x, y, column.span, 24, colour=COLOURS["trouble"], fill=0.1)
+            elif column.sign:
+                drawing.label(before, y, column.sign, muted=True)
             cells = values if column.shown else [None] * len(values)
             drawing.strip(x, y, cells, width=column.width)
 
@@ -125,7 +134,9 @@ class Rows:
         return " ".join(
             f"Unit {n + 1}: "
             + ", ".join(
-                f"{c.title} {vector(c.rows[n])}" for c in self.columns if c.shown
+                f"{c.title} {vector(c.rows[n])} {c.forced.get(n, '')}".strip()
+                for c in self.columns
+                if c.shown
             )
             + "."
             for n in range(len(self.ys))

@@ -1,6 +1,7 @@
 """One row a unit: what a layer does to one token, with every number in view."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from torch import Tensor, nn
@@ -11,8 +12,8 @@ from ffn_teach.figures.charts import COLOURS
 from ffn_teach.figures.rows import Column, Rows, vector
 from ffn_teach.layers import GLUFeedForward, PositionwiseFeedForward
 
-Stage = Literal["weights", "score", "value", "adds", "sum"]
-GatedStage = Literal["weights", "score", "gate", "value", "adds", "sum"]
+Stage = Literal["weights", "pre-activation", "activation", "adds", "sum"]
+GatedStage = Literal["weights", "readings", "gate", "activation", "adds", "sum"]
 TOP, FOOT = 36, 42  # the room for x above the rows, and for y below them
 
 
@@ -30,28 +31,34 @@ def unit_rows(
     Args:
         layer: It is run, and the numbers drawn are those that pass through it.
         x: One token.
-        top_k: Keep only this many values, as ``probes.keep_top_k`` does.
+        top_k: Keep only this many activations, as ``probes.keep_top_k`` does. The
+            others are marked as cut.
         upto: The last stage to fill in. An earlier one than the sum is outlined.
         lit: A unit to outline instead, counted from 1.
         readout: By default, how many units are active and what they add up to.
     """
     hidden, y = _run(layer, x, top_k)
     reached = get_args(Stage).index(upto)
-    biased = layer.w_1.bias is not None
+    z = layer.w_1(x)
+    cut = [n for n in _silent(hidden) if layer.activation(z)[n] != 0]
+    reading = [Column("pre-activation", "z", z, "→", 34, shown=reached > 0)]
+    if layer.w_1.bias is not None:  # which leaves no room for the whole word
+        bias = Column("bias", "b₁", layer.w_1.bias, "+")
+        reading = [bias, replace(reading[0], title="pre-act.", sign="=")]
+    values = Column("activation", "h = φ(z)", hidden, "→", 38, True, reached > 1)
     columns = [
         Column("reads", "row of W₁", layer.w_1.weight),
-        *([Column("bias", "b₁", layer.w_1.bias, "+")] if biased else []),
-        Column(
-            "score", "z", layer.w_1(x), "=" if biased else "→", 30, shown=reached > 0
-        ),
-        Column("value", "φ(z)", hidden, "→", 38, fades=True, shown=reached > 1),
+        *reading,
+        replace(values, room=20 / len(reading), forced=dict.fromkeys(cut, "cut")),
         *_writing(layer, hidden, shown=reached > 2),
     ]
     rows = Rows(columns, TOP)
     drawing = _frame(rows, layer, x, y if upto == "sum" else None)
     drawing.readout = readout or _summary(hidden, y)
+    if cut and not readout:
+        drawing.readout += f" Units that top-k cut to zero: {len(cut)}."
     if lit is None and upto not in ("weights", "sum"):
-        rows.light_column(drawing, [c.title for c in columns].index(upto))
+        rows.light_column(drawing, [-4, -3, -1][reached - 1])
     silent = _silent(hidden) if reached > 1 else []
     rows.draw(drawing, silent=silent, lit=[] if lit is None else [lit - 1])
     return drawing
@@ -63,19 +70,19 @@ def gated_rows(
     """The same for a gated FFN with no biases. Each unit reads on two lines."""
     hidden, y = _run(layer, x)
     reached = get_args(GatedStage).index(upto)
-    gate_scores, contents = layer.w_1_gate(x), layer.w_1(x)
-    gates = layer.activation(gate_scores)
+    z, ups = layer.w_1_gate(x), layer.w_1(x)
+    gates = layer.activation(z)
     columns = [
         Column("reads", "two rows", layer.w_1_gate.weight, width=24),
-        Column("score", "", gate_scores, "→", shown=reached > 0),
-        Column("gate", "× content", gates, "→", 36, shown=reached > 1),
-        Column("value", "h", hidden, "=", 36, fades=True, shown=reached > 2),
+        Column("pre-act.", "z", z, "→", shown=reached > 0),
+        Column("gate", "× up", gates, "→", 36, shown=reached > 1),
+        Column("activation", "h", hidden, "=", 36, fades=True, shown=reached > 2),
         *_writing(layer, hidden, shown=reached > 3, width=24),
     ]
     rows = Rows(columns, TOP, pitch=74)
     drawing = _frame(rows, layer, x, y if upto == "sum" else None)
     drawing.readout = readout or _summary(hidden, y)
-    drawing.alt += f" The contents are {vector(contents)}." if reached else ""
+    drawing.alt += f" The up branches are {vector(ups)}." if reached else ""
     rows.draw_heads(drawing)
     silent = _silent(hidden) if reached > 2 else []
     reads, _, factors = rows.xs[:3]
@@ -86,24 +93,24 @@ def gated_rows(
             drawing.line((6, middle - 37), (354, middle - 37), width=0.3)
         drawing.label(9, middle, name, size=11, muted=True)
         drawing.box((reads + factors - 6) / 2, upper, factors - reads + 46, 26, **band)
-        for place, column in enumerate(columns):
+        for place in range(len(columns)):
             level = upper if place < 3 else middle
-            rows.draw_cells(drawing, place, level, column.rows[n], name, n in silent)
+            rows.draw_cells(drawing, place, level, n, name, n in silent)
         drawing.label(factors, middle + 1, "×", muted=True)
-        with drawing.group(f"content reads {name}"):
+        with drawing.group(f"up reads {name}"):
             drawing.strip(reads, lower, layer.w_1.weight[n], width=24)
-        with drawing.group(f"content {name}"):
+        with drawing.group(f"up {name}"):
             drawing.arrow((reads + 27, lower), (factors - 20, lower), width=1)
-            drawing.cell(factors, lower, contents[n] if reached else None, width=36)
+            drawing.cell(factors, lower, ups[n] if reached else None, width=36)
     drawing.box(300, 16, 108, 22, **band)
-    drawing.label(300, 16, "the gate's reading", size=11)
+    drawing.label(300, 16, "the gate's branch", size=11)
     return drawing
 
 
 def _run(
     layer: nn.Module, x: Tensor, top_k: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The hidden values as they reach W₂, and the output."""
+    """The activations as they reach W₂, and the output."""
     seen: list[Tensor] = []
     with ExitStack() as stack:
         if top_k is not None:

@@ -31,7 +31,7 @@ def test_the_experts_together_are_the_examples_eight_units():
 def test_one_token(top_k):
     moe, x = mixture(top_k), example.token()
     drawing, routing = expert_rows(moe, x), moe.route(x[None])
-    assert column(drawing, "score expert", 4) == [2, 0, 1, -1]
+    assert column(drawing, "logit expert", 4) == [2, 0, 1, -1]
     assert column(drawing, "probability expert", 4) == as_drawn(routing.probs)
     chosen, order = routing.experts[0].sort()
     assert column(drawing, "weight expert", 4) == as_drawn(routing.weights[0, order])
@@ -72,10 +72,16 @@ def test_the_crossed_tokens_are_those_that_the_layer_drops(factor):
 
 @pytest.mark.parametrize("renormalize", [True, False])
 @pytest.mark.parametrize("top_k", [1, 2, 4])
-def test_the_scores_gradients_are_those_behind_the_routers_own(top_k, renormalize):
+def test_the_logits_gradients_are_those_behind_the_routers_own(top_k, renormalize):
     moe, x = mixture(top_k, renormalize=renormalize), example.token()
     delta_y = torch.tensor([1.0, -2.0])
     drawing = router_gradient(moe, x, delta_y)
     moe(x).backward(delta_y)
     assert numbers(drawing, "the mixture") == as_drawn(moe(x) @ delta_y)
-    assert column(drawing, "score", 4) == as_drawn(moe.gate.weight.grad[:, 0] / x[0])
+    assert column(drawing, "logit", 4) == as_drawn(moe.gate.weight.grad[:, 0] / x[0])
+    # One rule gives every row from what is drawn: its share × (its δ_g − the mean).
+    (mean,) = numbers(drawing, "the mixture")
+    for e in range(1, 5):
+        *_, delta_g, share = [0, 0, *numbers(drawing, f"expert {e}")]
+        (delta_s,) = numbers(drawing, f"logit {e}")
+        assert delta_s == pytest.approx(share * (delta_g - mean), abs=0.05)

@@ -17,8 +17,8 @@ def rounded(tensor):
 
 def test_the_running_example_is_the_one_that_the_text_works():
     drawing = unit_rows(example.layer(), X)
-    assert column(drawing, "score", 4) == [2, -1, 3, -1]
-    assert column(drawing, "value", 4) == [2, 0, 3, 0]
+    assert column(drawing, "pre-activation", 4) == [2, -1, 3, -1]
+    assert column(drawing, "activation", 4) == [2, 0, 3, 0]
     assert numbers(drawing, "y") == [5, -2]
     assert numbers(gated_rows(example.gated_layer(), X), "y") == [1, -6]
 
@@ -31,8 +31,10 @@ def test_every_number_of_a_plain_layer(activation, bias):
     drawing, hidden = unit_rows(layer, X), layer.activation(layer.w_1(X))
     assert numbers(drawing, "x") == rounded(X)
     assert column(drawing, "reads", 5) == rounded(layer.w_1.weight)
-    assert column(drawing, "score", 5) == rounded(layer.w_1(X))
-    assert column(drawing, "value", 5) == rounded(hidden)
+    assert column(drawing, "pre-act." if bias else "pre-activation", 5) == rounded(
+        layer.w_1(X)
+    )
+    assert column(drawing, "activation", 5) == rounded(hidden)
     assert column(drawing, "writes", 5) == rounded(layer.w_2.weight.T)
     assert column(drawing, "adds", 5) == rounded((layer.w_2.weight * hidden).T)
     assert numbers(drawing, "y") == rounded(layer(X))
@@ -43,11 +45,11 @@ def test_every_number_of_a_gated_layer(activation):
     layer = example.gated_layer(4, activation)
     drawing, gates = gated_rows(layer, X), layer.activation(layer.w_1_gate(X))
     assert column(drawing, "reads", 4) == rounded(layer.w_1_gate.weight)
-    assert column(drawing, "content reads", 4) == rounded(layer.w_1.weight)
-    assert column(drawing, "score", 4) == rounded(layer.w_1_gate(X))
+    assert column(drawing, "up reads", 4) == rounded(layer.w_1.weight)
+    assert column(drawing, "pre-act.", 4) == rounded(layer.w_1_gate(X))
     assert column(drawing, "gate", 4) == rounded(gates)
-    assert column(drawing, "content", 4) == rounded(layer.w_1(X))
-    assert column(drawing, "value", 4) == rounded(gates * layer.w_1(X))
+    assert column(drawing, "up", 4) == rounded(layer.w_1(X))
+    assert column(drawing, "activation", 4) == rounded(gates * layer.w_1(X))
     assert numbers(drawing, "y") == rounded(layer(X))
 
 
@@ -61,12 +63,19 @@ def test_top_k_turns_the_other_rows_off(k):
     assert faint.count(None) == k
 
 
+def test_a_unit_that_top_k_cut_is_marked_and_a_silent_one_is_not():
+    drawing = unit_rows(example.layer(), X, top_k=1)
+    seen = ["".join(group(drawing, f"activation {n}").itertext()) for n in range(1, 5)]
+    assert seen == ["cut0", "→0", "→3", "→0"]
+    assert "activation 0 cut" in drawing.alt
+
+
 def test_a_step_shows_nothing_that_is_still_to_come():
-    drawing = unit_rows(example.layer(), X, upto="score")
-    assert column(drawing, "score", 4) == [2, -1, 3, -1]
-    assert column(drawing, "value", 4) == numbers(drawing, "y") == []
-    assert "score 3" in drawing.alt
-    assert "value" not in drawing.alt
+    drawing = unit_rows(example.layer(), X, upto="pre-activation")
+    assert column(drawing, "pre-activation", 4) == [2, -1, 3, -1]
+    assert column(drawing, "activation", 4) == numbers(drawing, "y") == []
+    assert "pre-activation 3" in drawing.alt
+    assert ", activation" not in drawing.alt
 
 
 def test_the_block_adds_the_answer_to_the_stream():
