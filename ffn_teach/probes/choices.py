@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ffn_teach.layers import MoELayer, collect_routing
-from ffn_teach.probes.site import Bank
+from ffn_teach.probes.site import Mixture
 from ffn_teach.probes.state import Overhear, tensors_in
 
 
@@ -33,10 +33,10 @@ class Choices:
         self._settled = False
 
     @contextmanager
-    def listen(self, module: nn.Module, bank: Bank) -> Iterator[None]:
+    def listen(self, module: nn.Module, mixture: Mixture) -> Iterator[None]:
         """Fill these choices in from one call of ``module``."""
         with ExitStack() as hooks:
-            for path in {bank.path, bank.router.split(".")[0]}:
+            for path in {mixture.path, mixture.router.split(".")[0]}:
                 if (part := dict(module.named_children()).get(path)) is not None:
                     hook = part.register_forward_pre_hook(self._given, with_kwargs=True)
                     hooks.enter_context(hook)

@@ -71,7 +71,7 @@ def _attach(
     @contextmanager
     def one_call(x: Tensor) -> Iterator[None]:
         choices, runs = Choices(x, site.num_experts), []
-        with choices.listen(site.module, site._parts), ExitStack() as hooks:
+        with choices.listen(site.module, site.mixture), ExitStack() as hooks:
             if units:
                 hooks.enter_context(hook_experts(site, lambda *run: runs.append(run)))
             yield

@@ -24,12 +24,7 @@ ACTIVATION_CALLS = {
 
 
 def down_of(site: Site) -> nn.Module:
-    if site.kind == "moe":
-        raise ValueError(
-            f"{title(site)} is a mixture of experts, which has no single hidden "
-            f"layer. Take one expert from extract(site).experts."
-        )
-    return site.module.get_submodule(site._parts.down)
+    return site.down
 
 
 class _Signs:
@@ -59,8 +54,8 @@ class _Signs:
 
 @contextmanager
 def watch_dense(site: Site, see: See) -> Iterator[None]:
-    maps, signs, down = site._parts, _Signs(site.d_ff), down_of(site)
-    ups = [site.module.get_submodule(path) for path in maps.ups]
+    maps, signs, down = site.maps, _Signs(site.d_ff), site.down
+    ups = site.ups
     # Our layers that take no activation have a ReLU, and may then drop some units.
     by_sign = maps.own and not hasattr(site.module, "activation")
     firsts: list[Tensor] = []  # if no activation is heard, what the first map gave
@@ -89,7 +84,7 @@ def watch_dense(site: Site, see: See) -> Iterator[None]:
 
 @contextmanager
 def edit_dense(site: Site, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    down, called = down_of(site), site._parts.traced
+    down, called = site.down, site.maps.traced
 
     def before(_: nn.Module, args: tuple) -> tuple:
         nonlocal called
@@ -98,7 +93,7 @@ def edit_dense(site: Site, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
 
     def end(*_: Any) -> None:
         if not called:
-            raise ValueError(f"{title(site)} {UNCALLED.format(site._parts.down)}.")
+            raise ValueError(f"{title(site)} {UNCALLED.format(site.maps.down)}.")
 
     with down.register_forward_pre_hook(before), site.module.register_forward_hook(end):
         yield
@@ -106,12 +101,12 @@ def edit_dense(site: Site, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
 
 def listed_experts(site: Site) -> tuple[Site, ...]:
     """The experts that are modules; none if they are stacked."""
-    bank = site._parts
-    alike = [each for each in bank.experts if each.d_ff == site.d_ff]
-    if not bank.stacks and len(alike) != site.num_experts:
-        iter(attrgetter(bank.path)(site.module))  # a GroupedMoE has its own advice
+    mixture = site.mixture
+    alike = [each for each in mixture.experts if each.d_ff == site.d_ff]
+    if not mixture.stacks and len(alike) != site.num_experts:
+        iter(attrgetter(mixture.path)(site.module))  # a GroupedMoE has its own advice
         raise ValueError(f"the experts of {title(site)} are not FFNs of one width")
-    return bank.experts
+    return mixture.experts
 
 
 @contextmanager
@@ -123,7 +118,7 @@ def hook_experts(site: Site, visit: Callable[..., Tensor | None]) -> Iterator[No
     """
     inputs: dict[int, Tensor] = {}
     uses: Counter[int] = Counter()
-    signs, stacks = _Signs(site.d_ff), site._parts.stacks
+    signs, stacks = _Signs(site.d_ff), site.mixture.stacks
 
     def step(expert: int, rows: Tensor) -> Tensor:
         uses[expert] += 1

@@ -13,7 +13,7 @@ from ffn_teach.layers.adaptive import keep_largest
 from ffn_teach.probes.batches import length_first
 from ffn_teach.probes.find import sites_of
 from ffn_teach.probes.hooks import edit_dense, hook_experts, listed_experts
-from ffn_teach.probes.site import Site, check_site
+from ffn_teach.probes.site import Site, check_current
 from ffn_teach.probes.state import during, hookable
 
 
@@ -78,9 +78,9 @@ def keep_top_k(
         yield hookable(model)
         for site in sites_of(model, sites):
             moe = site.kind == "moe"
-            for part in listed_experts(site) + site._parts.shared if moe else [site]:
+            for part in listed_experts(site) + site.mixture.shared if moe else [site]:
                 yield edit_dense(part, cut)
-            if moe and site._parts.stacks:  # innermost, so that a probe sees the cut
+            if moe and site.mixture.stacks:  # innermost, so that a probe sees the cut
                 yield during(site.module, partial(cut_stacks, site), outermost=False)
 
     return Change("keep_top_k", hooks)
@@ -93,7 +93,7 @@ def set_unit(
 
     It acts inside a block: ``with set_unit(site, 1272, 20.0): y = model(x)``.
     """
-    check_site(site)
+    check_current(site)
     check_integer("unit", unit, 0, site.d_ff - 1)
     require(is_number(value), "value", value, "a finite number")
     batch_first = not length_first(site)
@@ -117,6 +117,7 @@ def set_unit(
         return changed
 
     def hooks() -> Iterator[Any]:
+        check_current(site)
         yield hookable(site.module)
         yield during(site.module, note_length)
         yield edit_dense(site, hold)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from ffn_teach._checks import require
@@ -15,7 +16,7 @@ UNCALLED = (
 
 
 class Maps(NamedTuple):
-    """A dense FFN's linear maps, as paths from its site's module."""
+    """A dense FFN's linear maps, each with any wrapper, as paths from its module."""
 
     ups: tuple[str, ...]  # in our own layers and in named ones, the gate is first
     down: str
@@ -24,9 +25,13 @@ class Maps(NamedTuple):
     activation: str | Activation | None = None  # if the reader named it
     traced: bool = True  # a trace showed that the maps are called
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return *self.ups, self.down
 
-class Bank(NamedTuple):
-    """A mixture's parts, as paths from its site's module."""
+
+class Mixture(NamedTuple):
+    """A mixture's parts, as paths from its module."""
 
     path: str  # the child that holds the experts; "" if no single one does
     router: str  # the matrix that scores them
@@ -35,10 +40,34 @@ class Bank(NamedTuple):
     shared: tuple["Site", ...] = ()
     alone: bool = True
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(map(child_of, [self.path, self.router, *self.stacks]))
+
+
+class Origin:
+    """The model that a site was found in, and every path of each of its modules."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self.paths: dict[nn.Module, list[str]] = {}
+        for path, part in model.named_modules(remove_duplicate=False):
+            self.paths.setdefault(part, []).append(path)
+        self.by_id = {id(part): paths for part, paths in self.paths.items()}
+
+    def still_holds(self, part: nn.Module) -> bool:
+        try:
+            return all(self.model.get_submodule(p) is part for p in self.paths[part])
+        except AttributeError:  # there is no such path any more
+            return False
+
 
 @dataclass(frozen=True, eq=False)
 class Site:
     """One FFN in a model, as :func:`find_ffns` returns it.
+
+    It describes the FFN as it was found. Once that is pruned, replaced or given an
+    adapter, every probe and edit refuses the site: call :func:`find_ffns` again.
 
     Attributes:
         name: The path of the smallest module that holds the whole FFN; where one
@@ -58,13 +87,20 @@ class Site:
     d_ff: int
     module: nn.Module = field(repr=False)
     parameters: tuple[nn.Parameter, ...] = field(repr=False)
+    parts: Maps | Mixture = field(repr=False)
+    origin: Origin = field(repr=False)
     num_experts: int = 1
     top_k: int = 1
-    _parts: Any = field(default=None, repr=False)  # Maps, or an MoE's Bank
     # The parameters in the experts that a token skips.
     _unused: int | None = field(default=0, repr=False)
-    # Every path of every module of the model, by id. All of its sites share one.
-    _paths: dict[int, list[str]] = field(default_factory=dict, repr=False)
+    # Each weight as it was found, with its shape, by its path.
+    _found: dict[str, tuple[nn.Parameter, torch.Size]] = field(
+        default_factory=dict, repr=False
+    )
+
+    def __post_init__(self) -> None:
+        for path, weight in weights_of(self.module, self.parts).items():
+            self._found[path] = weight, weight.shape
 
     @property
     def n_params(self) -> int:
@@ -84,6 +120,74 @@ class Site:
                 f"a token uses depends on the token"
             )
         return self.n_params - self._unused
+
+    # These are for the package itself. With no docstring, the API page omits them.
+    @property
+    def maps(self) -> Maps:
+        if not isinstance(self.parts, Maps):
+            raise ValueError(
+                f"{title(self)} is a mixture of experts, which has no single hidden "
+                f"layer. Take one expert from extract(site).experts."
+            )
+        return self.parts
+
+    @property
+    def mixture(self) -> Mixture:
+        if not isinstance(self.parts, Mixture):
+            raise ValueError(f"{title(self)} is a dense FFN, which has no experts")
+        return self.parts
+
+    @property
+    def ups(self) -> list[nn.Module]:
+        return [self.module.get_submodule(path) for path in self.maps.ups]
+
+    @property
+    def down(self) -> nn.Module:
+        return self.module.get_submodule(self.maps.down)
+
+    @property
+    def _parts(self) -> Any:
+        return self.parts
+
+    @property
+    def _paths(self) -> dict[int, list[str]]:
+        return self.origin.by_id
+
+
+def weights_of(module: nn.Module, parts: Maps | Mixture) -> dict[str, nn.Parameter]:
+    """An FFN's parameters by their paths, without those of a block around it."""
+    starts = tuple(f"{path}." for path in parts.paths)
+    return {
+        path: weight
+        for path, weight in module.named_parameters()
+        if parts.alone or f"{path}.".startswith(starts)
+    }
+
+
+def check_current(site: Site, model: nn.Module | None = None) -> None:
+    """Refuse a site that no longer describes its FFN, or that is not in ``model``."""
+    allowed = "one site, such as find_ffns(model)[0]"
+    require(isinstance(site, Site), "site", type(site), allowed)
+    if model is not None:
+        require(isinstance(model, nn.Module), "model", model, "a torch.nn.Module")
+    if not (site.origin.still_holds(site.module) and _has_its_weights(site)):
+        raise ValueError(
+            f"the site {title(site)!r} is out of date: its FFN has been replaced or "
+            f"changed since it was found. Call find_ffns(model) again."
+        )
+    homes = site.origin.model, site.module  # the first is met at once, even if wrapped
+    if model is not None and not any(part in homes for part in model.modules()):
+        raise ValueError(f"the site {title(site)!r} belongs to another model")
+
+
+def _has_its_weights(site: Site) -> bool:
+    now = weights_of(site.module, site.parts)
+    return now.keys() == site._found.keys() and all(
+        # Offloading makes a new empty parameter after every pass.
+        now[path].shape == shape
+        and (now[path] is old or (old.is_meta and now[path].is_meta))
+        for path, (old, shape) in site._found.items()
+    )
 
 
 def check_site(site: object) -> None:

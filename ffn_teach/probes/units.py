@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from ffn_teach._checks import check_integer, check_sizes
 from ffn_teach.probes.batches import Batches, Feed, feeds, has_encoder, length_first
-from ffn_teach.probes.find import find_ffns, sites_of
+from ffn_teach.probes.find import find_ffns
 from ffn_teach.probes.find.dry_run import try_run
 from ffn_teach.probes.find.parts import norms_in
 from ffn_teach.probes.find.rebuilding import extract
 from ffn_teach.probes.hidden import Seen, watch
-from ffn_teach.probes.hooks import down_of, edit_dense
-from ffn_teach.probes.site import Site
+from ffn_teach.probes.hooks import edit_dense
+from ffn_teach.probes.site import Site, check_current
 from ffn_teach.probes.state import first_tensor, observing
 
 
@@ -102,20 +102,20 @@ def written_tokens(
 
 def _value(site: Site, unit: int) -> Tensor:
     """What the FFN gives for the unit alone, less what it gives for nothing."""
-    hidden = next(down_of(site).parameters()).new_zeros(1, 2, site.d_ff)
+    hidden = next(site.down.parameters()).new_zeros(1, 2, site.d_ff)
     hidden[0, 0, unit] = 1
     output = None
-    if site._parts.alone and not norms_in(site.module):  # it may scale its output
+    if site.maps.alone and not norms_in(site.module):  # it may scale its output
         with edit_dense(site, lambda given: hidden.view(given.shape)):
             output = try_run(site.module, hidden.new_zeros(1, 2, site.d_model))
     if output is None:
-        output = down_of(site).forward(hidden)
+        output = site.down.forward(hidden)
     return output[0, 0] - output[0, 1]
 
 
 def _norm_after(model: nn.Module, site: Site) -> nn.Module | None:
     """The norm that is given the FFN's very output, with no residual added, if any."""
-    last = site.module if site.kind == "moe" else down_of(site)
+    last = site.module if site.kind == "moe" else site.down
     outputs: list[Tensor] = []
     found: list[nn.Module] = []
 
@@ -137,7 +137,7 @@ def _norm_after(model: nn.Module, site: Site) -> nn.Module | None:
 
 
 def _check_unit(model: nn.Module, site: Site, unit: int, expert: int | None) -> None:
-    sites_of(model, [site])
+    check_current(site, model)
     check_integer("unit", unit, 0, site.d_ff - 1)
     if expert is not None or site.kind == "moe":
         check_integer("expert", expert, 0, site.num_experts - 1)
@@ -166,7 +166,7 @@ def _are_length_first(ids: Tensor, feed: Feed, site: Site) -> bool:
             f"batch). Give top_contexts one text more, or one fewer."
         )
     given: list[Tensor] = []
-    hook = down_of(site).register_forward_pre_hook(lambda _, args: given.extend(args))
+    hook = site.down.register_forward_pre_hook(lambda _, args: given.extend(args))
     with hook, observing(feed.model):
         feed.run()
     return any(hidden.shape[:2] == ids.shape for hidden in given)

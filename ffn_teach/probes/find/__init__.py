@@ -11,7 +11,6 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import nn
@@ -19,7 +18,7 @@ from torch import nn
 from ffn_teach._checks import require
 from ffn_teach.layers.activations import Activation, get_activation
 from ffn_teach.probes.find.search import Search
-from ffn_teach.probes.site import Maps, Site, check_site
+from ffn_teach.probes.site import Maps, Site, check_current
 
 
 def find_ffns(
@@ -64,11 +63,8 @@ def find_ffns(
     require(not learns, "activation", activation, "one without weights of its own")
     get_activation(activation or "identity")
 
-    sites = Search(named, [ignore] if isinstance(ignore, str) else ignore).run(model)
-    paths: dict[int, list[str]] = {}
-    for path, part in model.named_modules(remove_duplicate=False):
-        paths.setdefault(id(part), []).append(path)
-    sites = [replace(site, _paths=paths) for site in sites]
+    patterns = [ignore] if isinstance(ignore, str) else ignore
+    sites = Search(model, named, patterns).run()
     places = {weight: place for place, weight in enumerate(model.parameters())}
     return sorted(sites, key=lambda site: max(places[p] for p in site.parameters))
 
@@ -78,10 +74,7 @@ def sites_of(model: nn.Module, sites: Sequence[Site] | None) -> list[Site]:
     require(not isinstance(sites, Site), "sites", type(sites), "a list of sites")
     found = find_ffns(model) if sites is None else list(dict.fromkeys(sites))
     for site in found:
-        check_site(site)
+        check_current(site, model)
     if not found:
         raise ValueError(f"{type(model).__name__} has no feed-forward network to probe")
-    modules = set(model.modules())
-    if strangers := [site.name for site in found if site.module not in modules]:
-        raise ValueError(f"the site {strangers[0]!r} belongs to another model")
     return found

@@ -13,7 +13,7 @@ from itertools import permutations
 from torch import Tensor, nn
 
 from ffn_teach.probes.find.parts import Linears, shape_of
-from ffn_teach.probes.site import Bank, Maps, Site, child_of
+from ffn_teach.probes.site import Maps, Mixture, Site, child_of
 
 ATTENTION_NAME = re.compile(r"att(entio)?n", re.I)
 Pairs = list[tuple[str, str]]  # the paths of an up map and of a down map
@@ -28,12 +28,12 @@ def own_layer(module: nn.Module) -> Maps | None:
     return Maps(ups, "w_2", own=True)
 
 
-def own_mixture(layer: nn.Module, inner: dict[str, Site]) -> Bank:
+def own_mixture(layer: nn.Module, inner: dict[str, Site]) -> Mixture:
     """The parts of an ``MoELayer``, given the FFNs inside it."""
     router = next(k for k, _ in layer.named_parameters() if child_of(k) == "gate")
     experts = tuple(site for k, site in inner.items() if child_of(k) == "experts")
     shared = tuple(site for site in inner.values() if site not in experts)
-    return Bank("experts", router, (), experts, shared)
+    return Mixture("experts", router, (), experts, shared)
 
 
 def fits(up: nn.Module, down: nn.Module) -> bool:
@@ -58,7 +58,7 @@ def widening(pairs: Pairs, maps: Linears) -> Pairs:
     return [(u, d) for u, d in pairs if d in wide and order.index(u) < order.index(d)]
 
 
-def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Bank]:
+def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Mixture]:
     """Each way to read a module's FFNs and other matrices as experts and a router."""
     held_by = Counter(map(child_of, matrices))
     held = Counter(each for path in [*inner, *matrices] for each in _holders(path))
@@ -78,7 +78,7 @@ def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Ba
             alone = all(held_by[child] < 2 for child in others)
             shared = tuple(s for s in inner.values() if alone and s not in experts)
             path = holders.pop() if len(holders) == 1 else ""
-            yield Bank(path, router, stacks, experts, shared, alone)
+            yield Mixture(path, router, stacks, experts, shared, alone)
 
 
 def _holders(path: str) -> Iterator[str]:

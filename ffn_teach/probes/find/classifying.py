@@ -16,7 +16,7 @@ from torch import nn
 from ffn_teach.probes.find.candidates import ATTENTION_NAME, Pairs, fits
 from ffn_teach.probes.find.parts import Linears, shape_of
 from ffn_teach.probes.find.tracing import Pick, Wiring
-from ffn_teach.probes.site import UNCALLED, Bank, Maps, child_of
+from ffn_teach.probes.site import UNCALLED, Maps, Mixture, child_of
 
 FFN_NAME = re.compile(r"(mlp|ffn|\bff|feed_?forward|moe(block|layer)?|experts?)$", re.I)
 ROUTER_NAME = re.compile(r"gat(e|ing)|rout", re.I)
@@ -117,13 +117,13 @@ def fault_in_names(named: Maps, maps: Linears, wiring: Wiring) -> str | None:
 
 
 def fault_in_router(
-    name: str, bank: Bank, pick: Pick | None, ignore: Sequence[str]
+    name: str, mixture: Mixture, pick: Pick | None, ignore: Sequence[str]
 ) -> str | None:
     """Why a candidate mixture that failed its trace is refused, if it is."""
     if pick:
         return "picks more experts than it uses. Give its topk the number that it uses"
-    router = child_of(bank.router)
-    if not (bank.experts and ROUTER_NAME.search(router)):
+    router = child_of(mixture.router)
+    if not (mixture.experts and ROUTER_NAME.search(router)):
         return None
     pattern = re.sub(r"\.\d+\.", ".*.", f"{name}.{router}".lstrip("."))
     return (

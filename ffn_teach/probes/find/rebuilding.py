@@ -18,7 +18,7 @@ from ffn_teach.layers.activations import ACTIVATIONS
 from ffn_teach.probes.choices import Choices
 from ffn_teach.probes.find.dry_run import attempt, cpu_copy, noise, same, try_run
 from ffn_teach.probes.find.parts import features_last
-from ffn_teach.probes.site import Maps, Site, check_site, first_few, title
+from ffn_teach.probes.site import Site, check_current, first_few, title
 from ffn_teach.probes.state import copy_without_hooks
 
 Matrices = dict[str, tuple[Tensor, Tensor | None]]  # (outputs, inputs), and the bias
@@ -50,10 +50,12 @@ def extract(site: Site) -> nn.Module:
 
 def view_of(site: Site) -> nn.Module:
     """What :func:`extract` copies. Its weights are views of the site's own."""
-    check_site(site)
+    check_current(site)
     if any(parameter.is_meta for parameter in site.parameters):
         raise _differs(site, "its weights are on the meta device, or offloaded to disk")
-    if isinstance(site.module, layers.MoELayer) or getattr(site._parts, "own", False):
+    if isinstance(site.module, layers.MoELayer) or (
+        site.kind != "moe" and site.maps.own
+    ):
         return site.module
     if any("lora_" in name for name, _ in site.module.named_parameters()):
         raise _differs(site, "it has LoRA adapters. Call merge_and_unload() first")
@@ -80,7 +82,7 @@ def _agree(a: Tensor | None, b: Tensor | None) -> bool:
 
 
 def _dense(site: Site) -> nn.Module:
-    maps: Maps = site._parts
+    maps = site.maps
     ups, down, alone, activation = maps.ups, maps.down, maps.alone, maps.activation
     copy, x, seen = cpu_copy(site.module, {}, real=True), _sample(32, site.d_model), []
     extra, mine = [], set(site.parameters)
@@ -174,21 +176,21 @@ def _adopt(layer: Any, name: str, weight: Any, bias: Tensor | None = None) -> No
 
 
 def _mixture(site: Site) -> nn.Module:
-    bank, count, d_model = site._parts, site.num_experts, site.d_model
+    mixture, count, d_model = site.mixture, site.num_experts, site.d_model
     # The attributes of a router or of experts suggest numbers. The sample decides.
     stated = {k: v for part in site.module.modules() for k, v in vars(part).items()}
     biases, shared_gate = _small_parts(site, stated)
-    ffns = [view_of(each) for each in bank.experts + bank.shared]
+    ffns = [view_of(each) for each in mixture.experts + mixture.shared]
 
     def build(held: dict, rule: dict, cut: Callable, others: list) -> Any:
         supply = iter(cut(held) + others)
-        d_shared = bank.shared[0].d_ff if bank.shared else None
+        d_shared = mixture.shared[0].d_ff if mixture.shared else None
         options: Any = dict(rule, shared_d_ff=d_shared, gate_shared=bool(shared_gate))
         router_bias, balance = options.pop("biases")
         with torch.device("meta"):
             sizes = d_model, site.d_ff, count, site.top_k
             layer = layers.MoELayer(*sizes, expert=lambda *_: next(supply), **options)
-        _adopt(layer, "gate", held[bank.router], held.get(router_bias))
+        _adopt(layer, "gate", held[mixture.router], held.get(router_bias))
         if balance:
             layer.balance_bias = held[balance].flatten().float()
         if shared_gate:
@@ -198,12 +200,12 @@ def _mixture(site: Site) -> nn.Module:
     # A random router and biases make every rule matter, whatever the real ones hold.
     copy, x = cpu_copy(site.module, {}, real=True), _sample(192, d_model)
     held, others = copy.state_dict(), [cpu_copy(ffn, {}, real=True) for ffn in ffns]
-    held[bank.router].copy_(noise(count, d_model, seed=1) / (80 * d_model**0.5))
+    held[mixture.router].copy_(noise(count, d_model, seed=1) / (80 * d_model**0.5))
     for seed, name in enumerate(biases, 2):
         held[name].copy_(0.05 * noise(count, seed=seed))
     x[:, 96:] = x[:, -1:]  # a crowd for one expert, to reveal a capacity limit
     heard: Any = Choices(x, count)
-    with heard.listen(copy, bank):
+    with heard.listen(copy, mixture):
         wanted = try_run(copy, x)
 
     def by_expert(choice: Any) -> Tensor:
@@ -227,23 +229,29 @@ def _mixture(site: Site) -> nn.Module:
 
 def _small_parts(site: Site, stated: dict) -> tuple[list[str], str]:
     """The paths of the router's biases, and that of the shared expert's gate."""
-    bank, stored = site._parts, site.module.state_dict(keep_vars=True).items()
-    inner = {p for each in bank.experts + bank.shared for p in each.module.parameters()}
-    known = [bank.router, *bank.stacks, *(f"{path}_bias" for path in bank.stacks)]
+    mixture, stored = site.mixture, site.module.state_dict(keep_vars=True).items()
+    inner = {
+        p for each in mixture.experts + mixture.shared for p in each.module.parameters()
+    }
+    known = [
+        mixture.router,
+        *mixture.stacks,
+        *(f"{path}_bias" for path in mixture.stacks),
+    ]
     sizes = {k: v.numel() for k, v in stored if v not in inner and k not in known}
     # A shared expert of width 0 adds nothing, whatever its gate says.
-    has_shared = bank.shared or 0 in sizes.values()
+    has_shared = mixture.shared or 0 in sizes.values()
     sizes = {path: size for path, size in sizes.items() if size}
     gate = next((k for k in sizes if has_shared and sizes[k] == site.d_model), "")
     biases = [k for k in sizes if sizes[k] == site.num_experts and k != gate][:2]
     odd = [path for path in sizes if path not in [*biases, gate]]
-    if len(bank.shared) > 1:
+    if len(mixture.shared) > 1:
         odd.append("a second shared expert")
     odd += [name for name, value in stated.items() if "capacity" in name and value]
-    if odd or not bank.alone:
-        what = first_few(odd) if bank.alone else "the block that it is woven into"
+    if odd or not mixture.alone:
+        what = first_few(odd) if mixture.alone else "the block that it is woven into"
         raise _differs(site, f"MoELayer has no place for {what}")
-    return biases, gate if bank.shared else ""
+    return biases, gate if mixture.shared else ""
 
 
 def _rules(stated: dict[str, Any], count: int, biases: list) -> Iterator[dict]:
@@ -264,7 +272,7 @@ def _cuts(
     site: Site, like: dict, activations: list
 ) -> Iterator[Callable[[dict], list]]:
     """Each way to cut the stacks of such a state dict into a list of experts."""
-    stacks, count = site._parts.stacks, site.num_experts
+    stacks, count = site.mixture.stacks, site.num_experts
 
     def matrices(held: dict, turned: bool, n: int) -> Matrices:
         mine = {k: held[k].view(count, -1, held[k].shape[-1])[n] for k in stacks}

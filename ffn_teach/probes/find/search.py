@@ -14,7 +14,7 @@ from ffn_teach.probes.find import candidates, classifying, tracing
 from ffn_teach.probes.find.classifying import Doubt
 from ffn_teach.probes.find.parts import Linears, maps_in, shape_of
 from ffn_teach.probes.find.sites import dense_site, moe_site
-from ffn_teach.probes.site import Maps, Site, child_of
+from ffn_teach.probes.site import Maps, Origin, Site, child_of
 
 IN_ATTENTION = re.compile(r"att(entio)?n(\.[a-z_]+)*$", re.I)
 
@@ -26,7 +26,10 @@ class UnknownFFNError(ValueError):
 class Search:
     """One search of one model. ``named`` holds the maps that the reader named."""
 
-    def __init__(self, named: Maps | None, ignore: Sequence[str]) -> None:
+    def __init__(
+        self, model: nn.Module, named: Maps | None, ignore: Sequence[str]
+    ) -> None:
+        self.origin = Origin(model)
         self.named, self.ignore, self.found_named = named, ignore, False
         self.seen: set[nn.Module] = set()
         self.taken: set[object] = set()  # the weights that need no more explaining
@@ -34,7 +37,8 @@ class Search:
         self.mixers: set[str] = set()  # kinds that proved to mix tokens: slow to run
         self.doubts: list[tuple[str, nn.Module, Doubt]] = []
 
-    def run(self, model: nn.Module) -> list[Site]:
+    def run(self) -> list[Site]:
+        model = self.origin.model
         # Some configs turn a shared expert off by giving it a width of 0.
         self.taken.update(p for p in model.parameters() if not p.numel())
         sites = self.visit("", model)
@@ -53,7 +57,7 @@ class Search:
             self.taken.update(module.parameters())
             return []
         if own := candidates.own_layer(module):
-            return self.claim([dense_site(name, module, own)])
+            return self.claim([dense_site(self.origin, name, module, own)])
 
         prefix, maps = f"{name}." if name else "", maps_in(module)
         sites = self.claim(self.named_ffn(name, module, maps))
@@ -98,24 +102,27 @@ class Search:
                 self.mixers.add(repr(module))
 
         if len(ffns) == 1:
-            return [dense_site(name, module, ffns[0], beside)]
+            return [dense_site(self.origin, name, module, ffns[0], beside)]
         paths = {f"{name}.{each.ups[0]}".lstrip("."): each for each in ffns}
-        return [dense_site(path, module, each, True) for path, each in paths.items()]
+        return [
+            dense_site(self.origin, path, module, each, True)
+            for path, each in paths.items()
+        ]
 
     def mixture(
         self, name: str, module: nn.Module, inner: dict[str, Site]
     ) -> list[Site]:
         if isinstance(module, MoELayer):
-            bank = candidates.own_mixture(module, inner)
-            return [moe_site(name, module, bank, module.top_k)]
+            mixture = candidates.own_mixture(module, inner)
+            return [moe_site(self.origin, name, module, mixture, module.top_k)]
         held = module.named_parameters()
         free: dict = {k: p for k, p in held if p.ndim > 1 and p not in self.taken}
-        for bank in candidates.mixtures(inner, free):
-            pick = tracing.trace_router(module, bank)
+        for mixture in candidates.mixtures(inner, free):
+            pick = tracing.trace_router(module, mixture)
             if pick and pick.all_used:
-                return [moe_site(name, module, bank, pick.top_k)]
-            if fault := classifying.fault_in_router(name, bank, pick, self.ignore):
-                self.doubt(name, module, [Doubt(fault, [free[bank.router]])])
+                return [moe_site(self.origin, name, module, mixture, pick.top_k)]
+            if fault := classifying.fault_in_router(name, mixture, pick, self.ignore):
+                self.doubt(name, module, [Doubt(fault, [free[mixture.router]])])
         return []
 
     def named_ffn(self, name: str, module: nn.Module, maps: Linears) -> list[Site]:
@@ -129,14 +136,19 @@ class Search:
             raise _refusal(name, module, fault)
         traced = wiring.reads_one_token(named.down)
         return [
-            dense_site(name, module, named._replace(alone=wiring.alone, traced=traced))
+            dense_site(
+                self.origin,
+                name,
+                module,
+                named._replace(alone=wiring.alone, traced=traced),
+            )
         ]
 
     def claim(self, sites: list[Site]) -> list[Site]:
         for site in sites:
             self.taken.update(site.parameters)
             self.streams.add(site.d_model)
-            down = "" if site.kind == "moe" else site._parts.down
+            down = "" if site.kind == "moe" else site.maps.down
             if classifying.is_quantised(site.module.get_submodule(down)):
                 fault = "is quantised, so it cannot be counted. Load it unquantised"
                 never_settled = Doubt(fault, weights=[object()])

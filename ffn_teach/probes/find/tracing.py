@@ -9,7 +9,7 @@ from ffn_teach.probes.choices import Choices
 from ffn_teach.probes.find.candidates import Pairs
 from ffn_teach.probes.find.dry_run import attempt, cpu_copy, noise, try_run
 from ffn_teach.probes.find.parts import Linears, features_last, maps_in, shape_of
-from ffn_teach.probes.site import Bank, child_of
+from ffn_teach.probes.site import Mixture, child_of
 
 
 class FakeLinear(nn.Module):
@@ -110,48 +110,48 @@ class _ReachedExperts(Exception):
     """Ends a dry run before stacked experts, which are too large to run."""
 
 
-def trace_router(module: nn.Module, bank: Bank) -> Pick | None:
+def trace_router(module: nn.Module, mixture: Mixture) -> Pick | None:
     """``None`` if the module does not choose among these experts for each token."""
-    count, d_model = module.get_parameter(bank.router).shape
-    real = {child_of(bank.router), *map(child_of, bank.stacks)}
+    count, d_model = module.get_parameter(mixture.router).shape
+    real = {child_of(mixture.router), *map(child_of, mixture.stacks)}
     maps = maps_in(module).items()
     fakes = {each: FakeLinear(each) for k, each in maps if child_of(k) not in real}
     tokens = 6 if count == 5 else 5  # or tokens and experts could not be told apart
     copy, x = cpu_copy(module, fakes), noise(1, tokens, d_model, seed=0)
     choices, children = Choices(x, count), dict(copy.named_children())
-    router = children.get(child_of(bank.router))
+    router = children.get(child_of(mixture.router))
 
     def stop(*_: Any) -> None:
         raise _ReachedExperts
 
-    with choices.listen(copy, bank):
-        for path in children.keys() & map(child_of, bank.stacks):
+    with choices.listen(copy, mixture):
+        for path in children.keys() & map(child_of, mixture.stacks):
             children[path].register_forward_pre_hook(stop)
         output = try_run(copy, x)
         # A whole block needs more than x, and its router does not.
-        if choices.experts is None and bank.stacks and router and not bank.alone:
+        if choices.experts is None and mixture.stacks and router and not mixture.alone:
             try_run(router, x[0])
 
     if choices.experts is None:  # it may route by token id, as DeepSeek-V4 does
         stated = getattr(router, "top_k", None)
-        return Pick(stated) if stated and bank.path else None
+        return Pick(stated) if stated and mixture.path else None
     top_k = choices.experts.shape[1]
     # A classifier over a list of blocks also takes an argmax, but returns no tokens.
     if output is None or output.numel() != x.numel():
-        return Pick(top_k) if bank.stacks else None
+        return Pick(top_k) if mixture.stacks else None
     # Alter a token's last choice. One that a capacity drops shows nothing, so try each.
     for token, expert in enumerate(choices.experts[:, -1].tolist()):
-        _alter_expert(copy, bank, fakes, expert)
+        _alter_expert(copy, mixture, fakes, expert)
         before, output = output, try_run(copy, x)
         if output is None or (output != before).reshape(-1, d_model)[token].any():
             return Pick(top_k)
     return Pick(top_k, all_used=False)
 
 
-def _alter_expert(copy: nn.Module, bank: Bank, fakes: dict, expert: int) -> None:
-    count = len(copy.get_parameter(bank.router))
-    for stack in map(copy.get_parameter, bank.stacks):
+def _alter_expert(copy: nn.Module, mixture: Mixture, fakes: dict, expert: int) -> None:
+    count = len(copy.get_parameter(mixture.router))
+    for stack in map(copy.get_parameter, mixture.stacks):
         stack.view(count, -1, stack.shape[-1])[expert, 0] *= -2
-    for site in bank.experts[expert : expert + 1]:
+    for site in mixture.experts[expert : expert + 1]:
         for part in fakes.keys() & site.module.modules():
             fakes[part].seed += 1
