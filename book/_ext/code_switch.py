@@ -7,7 +7,12 @@ from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.transforms.post_transforms import SphinxPostTransform
 
-LABELS = {"setup": "Set-up", "figure": "Figure code", "claims": "Checks of the text"}
+LABELS = {
+    "setup": "Set-up",
+    "figure": "Figure code",
+    "claims": "Checks of the text",
+    "question": "Question",
+}
 
 
 class HideCode(SphinxPostTransform):

@@ -14,7 +14,14 @@ from sphinx.config import Config
 from ffn_teach.display.environment import BUILD_VARIABLE
 
 HERE = Path(__file__).parent
-PARTS = ["central_drawing", "code_switch", "downloads", "maths", "search_index"]
+PARTS = [
+    "central_drawing",
+    "code_switch",
+    "downloads",
+    "maths",
+    "questions",
+    "search_index",
+]
 PLOTLY = "plotly-subset.js"
 TRACES = re.compile(r'<figure class="ffn-explore"[^>]* data-traces="([^"]*)"')
 SECTION = re.compile(r"(\]\((?:[\w/-]+\.(?:ipynb|md))?#)([^)\s]+)")

@@ -22,6 +22,7 @@ FOLDED = {
     "setup": "set-up",
     "figure": "figure code",
     "claims": "checks of the text",
+    "question": "question",
 }
 TITLE = re.compile(r"\A# @title .*\n?")
 SENTENCE = re.compile(r"(?<=...[.?!] )(?=[^a-z\s])")  # where the next one begins

@@ -46,14 +46,14 @@ def passages(body: str) -> list[dict[str, str]]:
 def terms(body: str) -> list[dict[str, Any]]:
     """The glossary's rows. Words in italics in a meaning are other names for its term."""
     found = []
-    for row in BeautifulSoup(body, "html.parser").select("#terms tbody tr"):
-        term, _, meaning = row.select("td")
+    for link in BeautifulSoup(body, "html.parser").select("#terms td:first-child a"):
+        term, _, meaning = link.find_parents("tr")[0].select("td")
         others = [tag.get_text() for tag in meaning.select("em")]
         found.append(
             {
                 "names": [*term.get_text().split(", "), *others],
                 "meaning": meaning.get_text(),
-                "address": f"book/{term.select('a')[0]['href']}",
+                "address": f"book/{link['href']}",
             }
         )
     return found

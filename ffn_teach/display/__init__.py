@@ -17,12 +17,15 @@ from ffn_teach.display.blocks import (  # noqa: E402
 from ffn_teach.display.claims import claim, claim_number  # noqa: E402
 from ffn_teach.display.drawing import Drawing, Formula, number  # noqa: E402
 from ffn_teach.display.explorer import explore  # noqa: E402
+from ffn_teach.display.questions import Question, ask  # noqa: E402
 from ffn_teach.display.style import as_text, axis, chart, panel  # noqa: E402
 
 __all__ = [
     "Drawing",
     "Formula",
+    "Question",
     "as_text",
+    "ask",
     "axis",
     "chart",
     "claim",

@@ -19,6 +19,7 @@ A4 = {"width": 688, "height": 1017}  # inside the margins, in CSS pixels
 PHONE = {"viewport": {"width": 390, "height": 800}, "color_scheme": "dark"}
 DATA = "plot => plot.data ? JSON.stringify(plot.data) : plot.innerHTML"
 DRAWN = ".main-svg .cartesianlayer g, .ffn-drawing"
+SKIP = "root => root.closest('.ffn-held')?.querySelector('.ffn-cover button').click()"
 PATIENCE = 60_000  # milliseconds: only a failure waits this long
 
 
@@ -53,7 +54,8 @@ class Visit:
 
 
 def reach(explorer):
-    """Scroll to an explorer, and wait until it is drawn."""
+    """Scroll to an explorer, skip any question that holds it, and wait until it is drawn."""
+    explorer.evaluate(SKIP)
     explorer.evaluate("root => root.scrollIntoView({ behavior: 'instant' })")
     explorer.locator(DRAWN).first.wait_for(state="attached")
     return explorer

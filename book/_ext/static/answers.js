@@ -1,0 +1,125 @@
+// Reads numbers as people type them, and judges them. It knows nothing of the page.
+const ffnAnswers = (() => {
+  "use strict";
+
+  const SCALES = {
+    ...{ k: 1e3, thousand: 1e3, m: 1e6, million: 1e6 },
+    ...{ b: 1e9, bn: 1e9, billion: 1e9, t: 1e12, trillion: 1e12 },
+    ...{ "%": 0.01, percent: 0.01 },
+  };
+  const WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split(" ");
+  const LONGEST = 200; // characters
+
+  // One spelling for each sign. A raised power is marked before NFKC would flatten it.
+  const tidy = (text) =>
+    text
+      .replace(/[⁻⁰¹²³⁴-⁹]+/g, "^$&")
+      .replace(/(?<=\d)(?=[¼-¾⅐-⅞])/g, " ")
+      .normalize("NFKC")
+      .toLowerCase()
+      .replace(/[٠-٩۰-۹]/g, (digit) => digit.charCodeAt(0) % 16)
+      .replace(/[−–—‐]|minus /g, "-")
+      .replace(/[⁄÷]/g, "/")
+      .replace(/٫/g, ".")
+      .replace(/[،、]/g, ",")
+      .replace(/\*\*/g, "^")
+      .replace(/^\s*(?:[a-z]\s*=|[=~≈]|about|roughly|units?)|\.\s*$/g, "")
+      .replace(/-\s+/g, "-")
+      .trim();
+
+  // Every number that some digits could mean. The book's own way of writing comes first.
+  function plain(text) {
+    const found = [];
+    for (const [point, group] of [["\\.", "[, '’_]"], [",", "[. '’_]"]]) {
+      const form = `^(\\d*|[1-9]\\d{0,2}(?:${group}\\d{3})+)(?:${point}(\\d*))?$`;
+      const [, whole, part] = text.match(new RegExp(form)) ?? [];
+      if (whole || part) found.push(+`${whole.replace(/\D/g, "")}.${part ?? ""}`);
+    }
+    return found;
+  }
+
+  const pairs = (left, right, join) => left.flatMap((a) => right.map((b) => join(a, b)));
+  // The first form that fits gives the readings.
+  const FORMS = [
+    [/^([-+])([^-+].*)$/, (sign, rest) => number(rest).map((n) => (sign === "-" ? -n : n))],
+    [/^(.*[\d ])(%|[a-z]+)$/, (n, word) => number(n).map((each) => each * SCALES[word])],
+    [/^(\d+) (\d+ ?\/ ?\d+)$/, (whole, part) => number(part).map((n) => +whole + n)],
+    [/^([^/]+)\/([^/]+)$/, (a, b) => pairs(number(a), number(b), (x, y) => x / y)],
+    [/^([^e]+?) ?(?:e|[x×*·] ?10 ?\^)([-+]?\d+)$/, (n, p) => plain(n).map((x) => x * +`1e${p}`)],
+    [/^(\d+) ?\^([-+]?\d+)$/, (base, power) => [(+base) ** +power]],
+    [/^([a-z]+)$/, (word) => (WORDS.includes(word) ? [WORDS.indexOf(word)] : [])],
+  ];
+  function number(given) {
+    const text = given.trim();
+    const [form, read] = FORMS.find(([form]) => form.test(text)) ?? [/(.*)/s, plain];
+    return [...new Set(read(...text.match(form).slice(1)).filter(Number.isFinite))];
+  }
+
+  // The unit may be typed too, or its first letters. A percentage may be given as a share.
+  function single(text, unit) {
+    const [, digits, word] = text.match(/^(.*?[\d ])([^\d .,]+)$/) ?? [];
+    const named = word && (tidy(unit).startsWith(word) || (unit === "%" && word === "percent"));
+    const readings = number(named ? digits : text);
+    const shares = unit === "%" && !named ? readings.filter((n) => Math.abs(n) <= 1) : [];
+    return [...new Set([...readings, ...shares.map((n) => 100 * n)])].map((n) => [n]);
+  }
+
+  // A comma may part two numbers or lie inside one, so each way of parting them is tried.
+  function several(text) {
+    const inside = text.replace(/^(?:tensor|torch\.size)?[([{<\s]+|[)\]}>,\s]+$/g, "");
+    if (inside === "none") return [[]];
+    const partings = [/;/, /,? and |, /, /\s+/, /,? and |,/, /[x×]/];
+    const lists = partings.map((parting) => inside.split(parting)).filter((l) => l.length <= 16);
+    // Either every number is written in the book's way, or all in the other.
+    const readings = lists.flatMap((list) => [0, -1].map((n) => list.map((t) => number(t).at(n))));
+    return readings.filter((reading) => !reading.includes(undefined));
+  }
+
+  function close(given, wanted, within) {
+    const slack = within.endsWith("%") ? (Math.abs(wanted) * parseFloat(within)) / 100 : +within;
+    return Math.abs(given - wanted) <= slack + 1e-12 * Math.abs(wanted) + 1e-7 * slack;
+  }
+
+  // What can be said of a wrong answer that the author did not foresee.
+  function hint(given, { kind, answer, within }) {
+    const fits = (change) => given.map((n, at) => close(change(n), answer[at], within));
+    if (kind === "set")
+      return given.every((n) => answer.includes(n))
+        ? "At least one is missing."
+        : "At least one of those does not belong.";
+    if (fits((n) => -n).every(Boolean)) return "The size is right. Look again at the signs.";
+    if (given.length === 1) return `That is too ${given[0] > answer[0] ? "high" : "low"}.`;
+    if (given.every((n, at) => close(n, answer.at(-1 - at), within)))
+      return "Those are the right numbers, in the opposite order.";
+    const wrong = fits((n) => n).flatMap((good, at) => (good ? [] : [at + 1]));
+    if (wrong.length === given.length) return "Every number differs from ours.";
+    const places = new Intl.ListFormat("en-GB").format(wrong.map(String));
+    return `Look again at place${wrong.length > 1 ? "s" : ""} ${places}. The rest is right.`;
+  }
+
+  // For one reading: { right }, { mistake }, which is a place in the list, or { hint }.
+  function verdict(reading, key) {
+    const given = key.kind === "set" ? [...new Set(reading)].sort((a, b) => a - b) : reading;
+    const is = (wanted) =>
+      wanted.length === given.length && wanted.every((n, at) => close(given[at], n, key.within));
+    if (is(key.answer)) return { right: true };
+    const mistake = key.mistakes.findIndex(is);
+    return mistake < 0 ? { hint: hint(given, key) } : { mistake };
+  }
+
+  // A verdict, or { unread }, or { either } if it matters which reading was meant.
+  function judge(typed, key) {
+    const text = typed.length > LONGEST ? "" : tidy(typed);
+    const alone = key.kind !== "set" && key.answer.length === 1;
+    const lengths = [key.answer, ...key.mistakes].map((each) => each.length);
+    const fitting = (alone ? single(text.replace(/^\((.*)\)$/, "$1"), key.unit) : several(text))
+      .filter((each) => (key.kind === "set" ? each.every(Number.isInteger) : lengths.includes(each.length)))
+      .filter((each) => key.kind === "set" || each.length === lengths[0] || !verdict(each, key).hint);
+    const readings = [...new Map(fitting.map((each) => [String(each), each])).values()];
+    if (!readings.length) return { unread: true };
+    const [first, ...others] = readings.map((each) => verdict(each, key));
+    return first.right || others.every((each) => each.hint) ? first : { either: readings };
+  }
+
+  return { judge, verdict };
+})();
