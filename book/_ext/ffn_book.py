@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from plotly_subset import plotly_subset
 from sphinx.application import Sphinx
 from sphinx.config import Config
 
+from ffn_teach import display
 from ffn_teach.display.environment import BUILD_VARIABLE
 
 HERE = Path(__file__).parent
@@ -36,6 +38,7 @@ def configure(app: Sphinx, config: Config) -> None:
     os.environ["TQDM_DISABLE"] = "1"
     os.environ["KERAS_BACKEND"] = "torch"
     config.html_static_path.append(str(HERE / "static"))
+    config.html_static_path.append(str(resources.files(display) / "present.js"))
     config.templates_path.insert(0, str(HERE / "templates"))
     options = config.html_theme_options
     if options.get("repository_url"):  # the theme crashes on Colab buttons without one
@@ -97,5 +100,6 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("html-page-context", choose_scripts, priority=900)
     app.connect("build-finished", write_plotly)
     app.add_css_file("book.css", priority=900)
-    app.add_js_file("page.js", loading_method="defer")
+    for script in ["page.js", "present.js"]:
+        app.add_js_file(script, loading_method="defer")
     return {"parallel_read_safe": True}

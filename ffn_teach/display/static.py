@@ -91,7 +91,8 @@ def static_html(definition: Definition) -> str:
         f"<figcaption>{escape(definition.caption)}</figcaption>"
         '<p class="ffn-tools">'
         f'<a class="ffn-link" href="?{escape(settings)}#{identity}">Link to this view</a>'
-        '<button class="ffn-save" type="button">Save as SVG</button></p>'
+        '<button class="ffn-save" type="button">Save as SVG</button>'
+        '<button class="ffn-present" type="button">Present</button></p>'
         f'<script type="application/json">{payload}</script>'
         "</figure>"
     )

@@ -30,19 +30,20 @@
     return Object.fromEntries(Object.entries(part).map(([k, v]) => [k, value(v)]));
   }
 
-  function fitted(layout, entries, { width, ink, background }) {
+  function fitted(layout, entries, { width, height, ink, background }) {
     layout.width = width;
     layout.height ??= 400;
     layout.paper_bgcolor = layout.plot_bgcolor = background;
     layout.font = { ...layout.font, color: ink };
     const panels = layout.grid?.columns ?? 1;
     if (width < NARROW && panels > 1) {
-      const height = Math.max(230, layout.height - 70);
-      Object.assign(layout.grid, { rows: panels, columns: 1, ygap: 95 / height });
-      layout.height = panels * height + 50;
+      const each = Math.max(230, layout.height - 70);
+      Object.assign(layout.grid, { rows: panels, columns: 1, ygap: 95 / each });
+      layout.height = panels * each + 50;
       // The legend may take a second line, or a third.
       if (layout.margin?.t) layout.margin.t += entries > 4 ? 41 : 22;
     }
+    layout.height = height ?? layout.height;
     return layout;
   }
 
@@ -108,13 +109,21 @@
       this.link.addEventListener("click", (event) => this.share(event));
       root.querySelector(".ffn-save").addEventListener("click", () => this.save());
       for (const button of root.querySelectorAll(".ffn-step"))
-        button.addEventListener("click", () => {
-          const field = button.parentElement.querySelector("input");
-          const steps = +field.max + 1; // after the last comes the first
-          field.value = (+field.value + +button.value + steps) % steps;
-          for (const type of ["input", "change"])
-            field.dispatchEvent(new Event(type, { bubbles: true }));
-        });
+        button.addEventListener("click", () => this.step(+button.value));
+      root.addEventListener("ffn-step", (event) => this.step(event.detail));
+    }
+
+    // Moves the control called "step", or else the one in use, or else the first.
+    step(by) {
+      const { fields } = this;
+      const field =
+        fields.find((each) => each.name === "step") ??
+        fields.find((each) => each === document.activeElement) ??
+        fields[0];
+      const places = field.length ?? +field.max + 1; // after the last comes the first
+      field.value = (+field.value + by + places) % places;
+      for (const type of ["input", "change"])
+        field.dispatchEvent(new Event(type, { bubbles: true }));
     }
 
     get payload() {
@@ -227,13 +236,23 @@
       return { data, layout: fitted(layout, now.length, medium), config: CONFIG };
     }
 
+    // Presented, it is drawn small and magnified, so that its text and lines grow too.
+    get room() {
+      const { clientWidth: width, clientHeight: height } = this.plot;
+      if (!this.root.matches(".ffn-presented")) return { width };
+      const designed = parseFloat(this.plot.style.getPropertyValue("--wide"));
+      const scale = Math.max(1, Math.min(width / PAPER.width, height / designed));
+      return { width: width / scale, height: height / scale, scale };
+    }
+
     draw() {
       const ink = getComputedStyle(this.plot).color;
-      const screen = { width: this.plot.clientWidth, ink, background: "rgba(0,0,0,0)" };
+      const screen = { ...this.room, ink, background: "rgba(0,0,0,0)" };
       const medium = printing ? PAPER : screen;
       const wanted = JSON.stringify([this.state, medium]);
       if (!plotly() || !medium.width || wanted === this.#drawn) return;
       this.#drawn = wanted;
+      this.plot.style.setProperty("--scale", medium.scale ?? 1);
       const figure = this.figure(medium);
       Plotly.react(this.plot, figure);
       // With these, the print styles can shrink the plot to any paper.
