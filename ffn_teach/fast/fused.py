@@ -35,12 +35,13 @@ def by_fusing(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
     For backward it keeps the input and each choice's gate and content, and no gathered
     rows, hidden values or outputs. It waits for a GPU at most once. In bfloat16 at
     compute capability 9 or 10 it uses PyTorch's grouped multiply and never waits,
-    unless the experts are too large to be worth stacking.
+    unless there are over 1,023 experts, or they are too large to be worth stacking.
 
     That is for SwiGLU experts without biases or dropout. Other experts, any that a hook
     is watching, and calls under ``torch.compile`` or ``torch.func`` go to ``by_sorting``.
     """
-    if matrices := matrices_to_fuse(x_TD, experts, routing):
+    matrices = matrices_to_fuse(x_TD, experts, routing)
+    if matrices:
         return fuse(x_TD, matrices, routing)
     return by_sorting(x_TD, experts, routing)
 
@@ -60,7 +61,7 @@ def fuse(x_TD: Tensor, matrices: list[Tensor], routing: Routing) -> Tensor:
     owners_TK, weights_TK = routing.experts, routing.weights
     ends: Tensor | list[int]
     cheap = matrices[0].ndim == 3 or matrices[0].numel() <= WORTH_STACKING
-    if cheap and groups_well(x_TD.device, dtype, *matrices[0].shape[-2:]):
+    if cheap and groups_well(x_TD.device, dtype, n_experts, *matrices[0].shape[-2:]):
         order, ends = line_up(owners_TK, n_experts)
         weights_TK = weights_TK * routing.kept  # a dropped choice runs, and counts 0
     else:  # a dropped choice joins a last queue, which no expert serves

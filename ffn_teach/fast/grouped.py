@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ffn_teach._checks import require
 from ffn_teach.fast.fused import by_fusing, fuse, matrices_to_fuse
 from ffn_teach.fast.padded import by_padding
-from ffn_teach.fast.queues import groups_well
+from ffn_teach.fast.queues import MOST_GROUPS, groups_well
 from ffn_teach.fast.stacked import StackedExperts, check_stacked
 from ffn_teach.fast.stacked import StackedLinear as StackedLinear  # for old pickles
 from ffn_teach.layers import GLUFeedForward, MoELayer, PositionwiseFeedForward, Routing
@@ -20,12 +20,13 @@ from ffn_teach.layers.mechanics.precision import working_dtype
 def by_grouping(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
     """Run stacked experts of any kind with PyTorch's grouped multiply.
 
-    That needs widths that fill a multiple of 16 bytes, and on CUDA bfloat16. It waits
-    for a GPU unless the compute capability is 9 or 10, and runs dropped choices too.
+    That needs widths that fill a multiple of 16 bytes, and on CUDA bfloat16 and at most
+    1,023 experts. It waits for a GPU unless the compute capability is 9 or 10, and runs
+    dropped choices too.
     """
     check_stacked(experts)
     dtype, (n_tokens, top_k) = working_dtype(x_TD), routing.experts.shape
-    check_support(x_TD.device, dtype, *experts.w_2.weight.shape[1:])
+    check_support(x_TD.device, dtype, *experts.w_2.weight.shape)
     owners, order = routing.experts.flatten().sort(stable=True)
     numbers = torch.arange(len(experts), device=x_TD.device)
     ends = torch.searchsorted(owners, numbers, right=True, out_int32=True)
@@ -39,32 +40,38 @@ def by_grouping(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
 
 def by_device(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
     """Fuse SwiGLU experts. Group others where PyTorch does that well, or else pad."""
-    if matrices := matrices_to_fuse(x_TD, experts, routing):
+    matrices = matrices_to_fuse(x_TD, experts, routing)
+    if matrices:
         return fuse(x_TD, matrices, routing)
-    how: Any = x_TD.device, working_dtype(x_TD), *experts.w_2.weight.shape[1:]
+    how: Any = x_TD.device, working_dtype(x_TD), *experts.w_2.weight.shape
     able = groups_well(*how) or (x_TD.is_cpu and not _unsupported(*how))
     return (by_grouping if able else by_padding)(x_TD, experts, routing)
 
 
 def check_support(
-    device: torch.device, dtype: torch.dtype, d_model: int, d_ff: int
+    device: torch.device, dtype: torch.dtype, n_experts: int, d_model: int, d_ff: int
 ) -> None:
     """Name whatever PyTorch's grouped multiply cannot take."""
-    if lack := _unsupported(device, dtype, d_model, d_ff):
+    lack = _unsupported(device, dtype, n_experts, d_model, d_ff)
+    if lack:
         name, value, allowed = lack
         require(False, name, value, f"{allowed} for by_grouping (by_padding takes any)")
 
 
 def _unsupported(
-    device: torch.device, dtype: torch.dtype, d_model: int, d_ff: int
+    device: torch.device, dtype: torch.dtype, n_experts: int, d_model: int, d_ff: int
 ) -> tuple[str, object, str] | None:
     if device.type not in ("cpu", "cuda"):
         return "the device", device.type, "a CPU or a CUDA GPU"
     dtypes = [torch.bfloat16]
     if device.type == "cpu":
         dtypes += [torch.float16, torch.float32]
-    elif (found := torch.cuda.get_device_capability(device)) < (8, 0):
-        return "the GPU's compute capability", found, "at least (8, 0)"
+    else:
+        capability = torch.cuda.get_device_capability(device)
+        if capability < (8, 0):
+            return "the GPU's compute capability", capability, "at least (8, 0)"
+        if n_experts > MOST_GROUPS:
+            return "num_experts on cuda", n_experts, f"at most {MOST_GROUPS}"
     if dtype not in dtypes:
         return f"the dtype on {device.type}", dtype, " or ".join(map(str, dtypes))
     step = 16 // dtype.itemsize  # every row must start on a 16-byte boundary

@@ -21,14 +21,18 @@ from ffn_teach.layers.routing import count
 BLOCK = 2**19
 # Multiply-adds from which oneDNN repays the half millisecond that a new shape costs it.
 WORTH_ONEDNN = 2**28
+MOST_GROUPS = 1023  # CUDA's grouped multiply refuses more
 
 
-def groups_well(device: torch.device, dtype: torch.dtype, *widths: int) -> bool:
+def groups_well(
+    device: torch.device, dtype: torch.dtype, n_experts: int, *widths: int
+) -> bool:
     """Whether PyTorch's grouped multiply is one kernel here, and not a loop."""
     return (
         device.type == "cuda"
         and dtype == torch.bfloat16
         and torch.cuda.get_device_capability(device)[0] in (9, 10)
+        and n_experts <= MOST_GROUPS
         and all(width % 8 == 0 for width in widths)
     )
 

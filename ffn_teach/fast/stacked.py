@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from ffn_teach._checks import require
 from ffn_teach.layers import GLUFeedForward, PositionwiseFeedForward
+from ffn_teach.layers.mechanics.precision import at_least_float32
 
 Map = Callable[..., Tensor]
 
@@ -44,7 +45,10 @@ class StackedLinear(nn.Module):
     def forward(self, rows: Tensor, owners: Tensor, ends: Tensor) -> Tensor:
         """``rows`` are sorted by expert, and expert e's end at ``ends[e]``."""
         y = F.grouped_mm(rows, self.weight.to(rows.dtype).mT, offs=ends)
-        return y if self.bias is None else y + self.bias[owners].to(y.dtype)
+        if self.bias is None:
+            return y
+        # Backward adds up a gradient from every row, and in 16 bits that sum stalls.
+        return y + at_least_float32(self.bias).index_select(0, owners).to(y.dtype)
 
     def split(self, counts: list[int]) -> list[Map]:
         """A map of ``(count, length, inputs)`` for each run of ``count`` experts."""

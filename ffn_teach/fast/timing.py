@@ -60,5 +60,9 @@ def _seconds(run: Callable[[], object], calls: int) -> float:
 
 
 def _wait() -> None:
+    """For every GPU that holds a tensor. Waiting for another would start it up."""
     if torch.accelerator.is_available():
-        torch.accelerator.synchronize()
+        count = torch.accelerator.device_count()
+        for number in range(count):
+            if count == 1 or torch.accelerator.memory_reserved(number):
+                torch.accelerator.synchronize(number)

@@ -22,8 +22,11 @@ def pick_device(device: str | torch.device | None = None) -> torch.device:
     asker = "device"
     if device is None:
         asker, device = DEVICE_VARIABLE, os.environ.get(DEVICE_VARIABLE, "").strip()
+    name = str(device).lower()
+    if name == "cpu":  # looking for a GPU starts its driver, which may complain
+        return torch.device(name)
     usable = [*_gpus(), "cpu"]
-    name = str(device).lower() or usable[0]
+    name = name or usable[0]
     kind, _, number = name.partition(":")
     allowed = f"one that this machine has ({', '.join(usable)})"
     require(kind in usable, asker, device, allowed)

@@ -121,11 +121,13 @@ def test_peak_bytes_counts_what_is_alive_at_once():
     assert probes.peak_bytes(run) == 8000
 
 
-def test_a_race_takes_turns_and_waits_for_the_device(monkeypatch):
-    """On a make-believe device, whose work takes time only when it is waited for."""
+@pytest.mark.parametrize("reserved", [[0], [0, 4096, 0]])
+def test_a_race_takes_turns_and_waits_for_the_device(monkeypatch, reserved):
+    """On make-believe devices, whose work takes time only when it is waited for."""
     clock, queued, order = [0.0], [], []
 
-    def wait():
+    def wait(number):
+        assert number == len(reserved) // 2  # the one in use
         clock[0] += sum(queued)
         queued.clear()
 
@@ -134,6 +136,8 @@ def test_a_race_takes_turns_and_waits_for_the_device(monkeypatch):
 
     monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: len(reserved))
+    monkeypatch.setattr(torch.accelerator, "memory_reserved", reserved.__getitem__)
     monkeypatch.setattr(torch.accelerator, "synchronize", wait)
     times = race({"a": runner("a", 1.0), "b": runner("b", 3.0)}, rounds=2)
     assert (times["a"].median, times["b"].median) == (1.0, 3.0)

@@ -13,6 +13,7 @@ import ffn_teach as ft
 from ffn_teach import probes
 from ffn_teach.fast import GroupedMoE, by_grouping, by_padding, grouped
 from ffn_teach.fast.grouped import check_support
+from ffn_teach.fast.queues import groups_well
 from ffn_teach.layers.dispatch import by_search
 from tests.helpers import assert_close
 from tests.layers.checks import assert_starts_afresh, assert_takes_a_jagged_batch
@@ -51,7 +52,7 @@ def expert_gradients(layer):
 def grouped_dtype(device):
     dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
     try:
-        check_support(device, dtype, 16, 32)
+        check_support(device, dtype, 8, 16, 32)
     except ValueError as error:
         pytest.skip(str(error))
     return dtype
@@ -63,6 +64,11 @@ def grouped_dtype(device):
 def test_equals_the_plain_dispatch(device, options, masked, stacked):
     dtype = grouped_dtype(device) if stacked is by_grouping else torch.float32
     layer = ft.MoELayer(16, 32, **options).to(device, dtype).eval()
+    if dtype == torch.bfloat16:
+        # Grouping rounds before it adds a bias. That can carry a pre-activation across
+        # 0, where ReLU's gradient jumps, so only a smooth function's can be compared.
+        for expert in layer.experts:
+            expert.activation = nn.GELU()
     plain = copy.deepcopy(layer)
     plain.dispatch = by_search
     layer = GroupedMoE(layer, dispatch=stacked) if stacked else layer
@@ -77,6 +83,28 @@ def test_equals_the_plain_dispatch(device, options, masked, stacked):
         assert_close(expert_gradients(layer)[name], gradient, tolerance)
     with torch.no_grad():
         assert_close(layer(x, mask), plain(x, mask), tolerance)
+
+
+@both_ways
+def test_a_bias_in_16_bits_gets_the_gradient_of_every_token(device, dispatch):
+    if dispatch is by_grouping:
+        grouped_dtype(device)
+    layer = ft.MoELayer(16, 32, 2, 2).to(device, torch.bfloat16).eval()
+    stacked = GroupedMoE(layer, dispatch=dispatch)
+    x = torch.randn(4096, 16).to(device, torch.bfloat16)
+    for each in [layer, stacked]:
+        each(x).sum().backward()
+    wanted = expert_gradients(layer)["w_2.bias"]
+    assert_close(stacked.experts.w_2.bias.grad, wanted, 0.01)
+
+
+@pytest.mark.parametrize("experts", [1023, 1024])
+@pytest.mark.parametrize("expert", [ft.GLUFeedForward, ft.GPTFeedForward])
+def test_more_experts_than_the_grouped_multiply_takes(device, experts, expert):
+    layer = ft.MoELayer(8, 8, experts, expert=expert).to(device, torch.bfloat16).eval()
+    x = torch.randn(50, 8).to(device, torch.bfloat16)
+    with torch.no_grad():
+        assert_close(GroupedMoE(layer)(x), layer(x), 0.03)
 
 
 @every_option
@@ -154,12 +182,20 @@ def test_what_grouping_cannot_take_is_named_or_padded(sizes, dtype, message):
     assert_close(GroupedMoE(layer)(x), layer(x), 4 * torch.finfo(dtype).eps)
 
 
+def test_cuda_does_not_group_1024_experts(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    hopper = torch.device("cuda"), torch.bfloat16
+    assert groups_well(*hopper, 1023, 16, 32) and not groups_well(*hopper, 1024, 16, 32)
+    with pytest.raises(ValueError, match="num_experts on cuda must be at most 1023"):
+        check_support(*hopper, 1024, 16, 32)
+
+
 def test_grouped_names_a_t4_and_an_apple_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     with pytest.raises(ValueError, match=r"compute capability.*\(7, 5\)"):
-        check_support(torch.device("cuda"), torch.bfloat16, 16, 32)
+        check_support(torch.device("cuda"), torch.bfloat16, 8, 16, 32)
     with pytest.raises(ValueError, match="mps"):
-        check_support(torch.device("mps"), torch.float32, 16, 32)
+        check_support(torch.device("mps"), torch.float32, 8, 16, 32)
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def tuned(layer, stacked):
 @pytest.fixture(params=["in turn", "at once"])
 def way(request, monkeypatch, device):
     """Both ways to multiply, wherever PyTorch can run them, however slowly."""
-    able = device.type == "cpu" or queues.groups_well(device, torch.bfloat16)
+    able = device.type == "cpu" or queues.groups_well(device, torch.bfloat16, 8)
     if request.param == "at once" and not able:
         pytest.skip("this device has no grouped multiply")
     monkeypatch.setattr(fused, "groups_well", lambda *_: request.param == "at once")
