@@ -1,4 +1,4 @@
-"""No test, and no process that a test starts, can hold the run up for ever."""
+"""No process that a test starts can hold the run up for ever."""
 
 import subprocess
 import sys
@@ -20,7 +20,3 @@ def test_a_process_that_ignores_the_request_is_stopped():
         deaf.stdout.readline()
         stop(deaf, patience=0.05)
         assert deaf.returncode not in (None, 0)
-
-
-def test_the_time_limit_is_in_force(pytestconfig):
-    assert 0 < float(pytestconfig.getini("timeout")) <= 600

@@ -107,6 +107,14 @@ def test_the_package_outlives_a_private_name_of_torch():
 import torch
 del torch.nn.modules.module._has_any_global_hook
 import ffn_teach, ffn_teach.fast, ffn_teach.layers.fused
-ffn_teach.MoELayer(4, 6)(torch.randn(3, 4)).sum().backward()
+layer, x = ffn_teach.MoELayer(4, 6, expert=ffn_teach.GLUFeedForward), torch.randn(3, 4)
+wanted = layer(x)
+layer.dispatch = ffn_teach.fast.by_fusing
+torch.testing.assert_close(layer(x), wanted)
+layer(x).sum().backward()
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "by_fusing does not work with this torch, and sorts instead" in done.stderr
