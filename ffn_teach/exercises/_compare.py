@@ -23,7 +23,8 @@ def gap(got: Any, wanted: Any, tolerance: float, *, types: bool = True) -> str |
         if len(got) != len(wanted):
             return f"Expected {len(wanted)} results, got {len(got):,}."
         for place, (a, b) in enumerate(zip(got, wanted, strict=True)):
-            if found := gap(a, b, tolerance, types=types):
+            found = gap(a, b, tolerance, types=types)
+            if found:
                 if isinstance(b, numbers.Real) and len(wanted) > 1:
                     found += f" That is item {place} of your result."
                 return found
@@ -46,7 +47,8 @@ def gap(got: Any, wanted: Any, tolerance: float, *, types: bool = True) -> str |
         return f"Expected real numbers in rows of one length. Your {kind} has others."
 
     exact = b.dtype.kind != "f"
-    if found := _values(a, b, 0 if exact else tolerance):
+    found = _values(a, b, 0 if exact else tolerance)
+    if found:
         return found
     if types and exact and b.ndim and b.size and a.dtype.kind != b.dtype.kind:
         needed = "booleans" if b.dtype.kind == "b" else "integers"

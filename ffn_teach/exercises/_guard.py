@@ -1,12 +1,12 @@
 """Running a reader's code so that a slip in it cannot cost them their kernel.
 
 This is no sandbox. The code runs in the reader's own process, because a function
-typed into a notebook cannot be sent to another one on every system.
+typed into a notebook cannot be sent to another one on every system. An endless loop
+around a bare ``except`` swallows every interruption, as it does Jupyter's own.
 """
 
 import ctypes
 import io
-import itertools
 import signal
 import sys
 import threading
@@ -21,40 +21,15 @@ import torch
 
 AGAIN = 0.1  # seconds between interruptions, since a bare except can swallow one
 MOST_PRINTED = 20_000  # characters
-TIDY = ("ffn_teach.", "torch.", "contextlib")  # left to tidy up undisturbed
 
 
 class OutOfTime(BaseException):
     """Not an ``Exception``, which the reader's code might catch."""
 
 
-class _Insistent(OutOfTime):
-    """For code that swallowed the first: it is raised again in the ``except`` clause.
-
-    That is outside the ``try``, and so ends the loop. It cannot end two such loops, one
-    inside the other. Python makes the instance in the thread that is to be stopped.
-    """
-
-    def __init__(self) -> None:
-        if not _may_stop(sys._getframe(1)):
-            return
-        for frame, _ in traceback.walk_stack(sys._getframe(1)):
-            if frame.f_code is _stoppable.__code__:
-                break
-            if not str(frame.f_globals.get("__name__")).startswith(TIDY):
-                frame.f_trace = _raise_on_next_line
-        sys.settrace(lambda *_: None)  # or no frame's own function is called
-
-
-def _raise_on_next_line(_: FrameType, event: str, __: Any) -> None:
-    if event == "line":
-        raise OutOfTime
-
-
 def guarded(work: Callable[[], Any], seconds: float | None) -> Any:
     """Run ``work`` from one fixed state of torch, and stop it after ``seconds``."""
     dtype, device = torch.get_default_dtype(), torch.get_default_device()
-    tracer = sys.gettrace()
     with (
         torch.random.fork_rng([]),
         nullcontext() if device.type == "cpu" else torch.device("cpu"),  # it is slow
@@ -73,16 +48,11 @@ def guarded(work: Callable[[], Any], seconds: float | None) -> Any:
             with (_alarm if _alarm_is_free() else _watchdog)(seconds):
                 return _stoppable(work)
         finally:
-            sys.settrace(tracer)
             torch.set_default_dtype(dtype)
 
 
 def _stoppable(work: Callable[[], Any]) -> Any:
     return work()
-
-
-def _interruptions() -> Iterator[type[OutOfTime]]:
-    return itertools.chain([OutOfTime], itertools.repeat(_Insistent))
 
 
 def _may_stop(frame: FrameType | None) -> bool:
@@ -102,11 +72,10 @@ def _alarm_is_free() -> bool:
 @contextmanager
 def _alarm(seconds: float) -> Iterator[None]:
     """A signal stops a Python loop, a sleep, and the arithmetic of huge integers."""
-    errors = _interruptions()
 
     def ring(_: int, frame: FrameType | None) -> None:
         if _may_stop(frame):
-            raise next(errors)
+            raise OutOfTime
 
     before = signal.signal(signal.SIGALRM, ring)
     signal.setitimer(signal.ITIMER_REAL, seconds, AGAIN)
@@ -121,14 +90,13 @@ def _alarm(seconds: float) -> Iterator[None]:
 def _watchdog(seconds: float) -> Iterator[None]:
     """A second thread works on any system, but acts only between Python's steps."""
     worker, done = threading.get_ident(), threading.Event()
-    errors = _interruptions()
 
     def watch() -> None:
         done.wait(seconds)
         while not done.wait(AGAIN):
             if _may_stop(sys._current_frames().get(worker)):
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(worker), ctypes.py_object(next(errors))
+                    ctypes.c_ulong(worker), ctypes.py_object(OutOfTime)
                 )
 
     watcher = threading.Thread(target=watch, daemon=True)

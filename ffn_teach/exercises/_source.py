@@ -24,7 +24,8 @@ def standalone(solution: Any) -> str:
     while True:
         before = len(needed)
         for node in statements:
-            if not (used := (bound_names(node) & needed) - offered):
+            used = (bound_names(node) & needed) - offered
+            if not used:
                 continue
             if isinstance(node, ast.Import | ast.ImportFrom):
                 found[node.lineno] = _import_of(node, used)
@@ -38,7 +39,8 @@ def standalone(solution: Any) -> str:
     parts = [found[line] for line in sorted(found)]
     imports = [part for part in parts if part.startswith(("import ", "from "))]
     helpers = [part for part in parts if part not in imports]
-    if names := sorted(needed & offered):
+    names = sorted(needed & offered)
+    if names:
         imports.append(f"from {module.__name__} import {', '.join(names)}")
     return "\n\n\n".join(filter(None, ["\n".join(imports), *helpers, source])) + "\n"
 

@@ -55,7 +55,8 @@ def on(cases: Callable[[], Iterable[tuple]], view: Callable | None = None) -> Tr
     def trial(answer: Any) -> list:
         steps = []
         for args in list(cases()):  # all drawn first: the answer may draw numbers too
-            steps.append(step := _new_step(answer, args))
+            step = _new_step(answer, args)
+            steps.append(step)
             step.is_case = True
             learnt = _learnt(answer, args)
             try:
@@ -105,7 +106,8 @@ def as_layer(*matrices: str, bias: bool) -> Trial:
                 call(layer, torch.zeros(1, d_model))
         names = [*matrices, "w_2"]
         for name in names:
-            if not isinstance(linear := getattr(layer, name, None), nn.Linear):
+            linear = getattr(layer, name, None)
+            if not isinstance(linear, nn.Linear):
                 raise MistakeError(
                     f"The layer needs an nn.Linear called {name}. In __init__, assign "
                     f"it to self.{name}: a module keeps only what is assigned to self."
@@ -147,7 +149,8 @@ def _new_step(answer: Any, args: tuple) -> Step:
     names = [slot.name for slot in slots if slot.kind <= slot.POSITIONAL_OR_KEYWORD]
     names += [f"argument {place + 1}" for place in range(len(names), len(args))]
     given = ", ".join(filter(None, map(_in_words, names, args)))
-    STEPS.get([]).append(step := Step(names, given))
+    step = Step(names, given)
+    STEPS.get([]).append(step)
     return step
 
 
@@ -215,11 +218,11 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 
 
 def _learnt(answer: Any, args: tuple) -> dict[int | str, list[Tensor]]:
-    found: dict[int | str, list[Tensor]] = {
-        place: tensors
-        for place, arg in enumerate(args)
-        if (tensors := [*_tensors(arg)])
-    }
+    found: dict[int | str, list[Tensor]] = {}
+    for place, arg in enumerate(args):
+        tensors = [*_tensors(arg)]
+        if tensors:
+            found[place] = tensors
     if found and isinstance(answer, nn.Module):
         found |= {n: [p] for n, p in answer.named_parameters() if p.requires_grad}
     return found

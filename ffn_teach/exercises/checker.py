@@ -136,7 +136,8 @@ class Exercise:
             case OutOfTime():
                 hint = f"Your code was stopped after {self.seconds:g} seconds."
                 return Verdict(WRONG, f"{hint} Look for a loop that never ends.")
-        if (fault := next(self._faults(got, wanted), None)) is None:
+        fault = next(self._faults(got, wanted), None)
+        if fault is None:
             return Verdict(RIGHT)
         return Verdict(WRONG, self._name_the_mistake(got, wanted, _short(fault)))
 
@@ -150,7 +151,8 @@ class Exercise:
 
     @cached_property
     def _wanted(self) -> Run:
-        if (run := self._run(self.solution)).error is not None:
+        run = self._run(self.solution)
+        if run.error is not None:
             raise run.error
         return run
 

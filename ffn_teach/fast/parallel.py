@@ -123,7 +123,8 @@ def check_tensor_parallel(
     check_sizes(d_model=d_model, d_ff=d_ff)
     check_positive("timeout", timeout)
     _check_divides(d_ff, ranks)
-    if reason := why_no_ranks():
+    reason = why_no_ranks()
+    if reason:
         raise NotImplementedError(reason)
     # Not multiprocessing, which would run the caller's script again in every rank.
     with (

@@ -71,7 +71,8 @@ class MoEBase(nn.Module):
 
     def _bias_and_load(self, load: Tensor, group: Any) -> tuple[Tensor, Tensor]:
         """The bias, and ``load`` summed over the processes that train this layer."""
-        if (bias := self.balance_bias) is None:
+        bias = self.balance_bias
+        if bias is None:
             raise ValueError("update_bias needs a layer built with bias_balancing=True")
         if bias.dtype != torch.float32:
             raise RuntimeError(

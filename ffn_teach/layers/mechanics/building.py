@@ -55,7 +55,7 @@ def make_ffns(
     if separate:
         _check_room(ffns[0], len(widths))
     ffns += [make_ffn(name, make, d_model, width) for width in widths[1:]]
-    weights = [found for ffn in ffns if (found := frozenset(ffn.parameters()))]
+    weights = [frozenset(ffn.parameters()) for ffn in ffns if [*ffn.parameters()]]
     if separate and len(set(weights)) < len(weights):
         raise ValueError(
             f"{name} must be a function that builds a new module at each call, got "
