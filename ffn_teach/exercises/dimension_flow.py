@@ -8,16 +8,6 @@ from torch import Tensor, nn
 from ffn_teach.exercises.checker import Exercise, as_layer, normal, on
 
 
-def ffn_parameters(d_model: int, d_ff: int) -> int:
-    # Each map has a weight for every (input, output) pair and a bias for every output.
-    return (d_model * d_ff + d_ff) + (d_ff * d_model + d_model)
-
-
-def ffn_flops(batch: int, length: int, d_model: int, d_ff: int) -> int:
-    # Two matrices, and a multiply and an add for each weight, once for every token.
-    return batch * length * 2 * 2 * d_model * d_ff
-
-
 def by_hand(x: Tensor, w_1: Tensor, b_1: Tensor, w_2: Tensor, b_2: Tensor) -> Tensor:
     # torch stores (outputs, inputs), hence .T. The @ leaves leading dimensions alone.
     hidden = (x @ w_1.T + b_1).relu()
@@ -40,7 +30,7 @@ def _wired(forward: Callable[[Any, Tensor], Tensor]) -> type:
 
 
 def _weights() -> list[tuple]:
-    return [
+    cases = [
         normal((*leading, d), (f, d), f, (d, f), d, learnt=True)
         for leading, d, f in [
             ((2, 3), 6, 10),
@@ -49,6 +39,8 @@ def _weights() -> list[tuple]:
             ((1, 2, 1), 4, 2),
         ]
     ]
+    x, *weights = normal((3, 4), (6, 4), 6, (4, 6), 4)
+    return [*cases, (1000 * x, *weights)]  # ReLU has no ceiling
 
 
 RELU_FIRST = (
@@ -58,35 +50,6 @@ RELU_LAST = "The ReLU comes after w_2. It belongs between the two matrices."
 NO_RELU = "There is no activation, so the two matrices act as one."
 
 EXERCISES = [
-    Exercise(
-        ffn_parameters,
-        on(lambda: [(512, 2048), (3, 7), (8, 2), (1, 1)]),
-        {
-            "You counted the weights but not the biases.": lambda d, f: 2 * d * f,
-            "That is w_1 alone. Add w_2.": lambda d, f: d * f + f,
-            "w_2 has d_model outputs, so it has d_model biases, not d_ff.": (
-                lambda d, f: 2 * (d * f + f)
-            ),
-            "w_1 has d_ff outputs, so it has d_ff biases, not d_model.": (
-                lambda d, f: 2 * (d * f + d)
-            ),
-        },
-    ),
-    Exercise(
-        ffn_flops,
-        on(lambda: [(32, 50, 512, 2048), (2, 3, 5, 7), (1, 1, 9, 2)]),
-        {
-            "That is half: count both matrices, and both a multiply and an add.": (
-                lambda b, n, d, f: 2 * b * n * d * f
-            ),
-            "That is one token. Every token in the batch pays it.": (
-                lambda b, n, d, f: 4 * d * f
-            ),
-            "That is one sequence. Multiply by the batch size.": (
-                lambda b, n, d, f: 4 * n * d * f
-            ),
-        },
-    ),
     Exercise(
         by_hand,
         on(_weights),

@@ -22,11 +22,6 @@ class SwiGLU(nn.Module):
         return self.w_2(F.silu(self.w_1_gate(x)) * self.w_1(x))
 
 
-def equal_width(d_ff: int) -> int:
-    # 3 · d_model · width = 2 · d_model · d_ff, and d_model cancels.
-    return round(2 * d_ff / 3)
-
-
 def llama_width(d_model: int, multiplier: float, multiple: int) -> int:
     width = 8 * d_model // 3  # two thirds of 4 · d_model
     width = math.floor(multiplier * width)
@@ -101,20 +96,6 @@ def _with_hidden(hidden: Callable[[Tensor, Tensor], Tensor]) -> type[SwiGLU]:
 
 
 EXERCISES = [
-    Exercise(
-        equal_width,
-        on(lambda: [(3072,), (256,), (2048,), (1,), (50_000,)], whole),
-        {
-            "At the same width, three matrices hold half as much again.": lambda f: f,
-            "Half would be right if w_2 did not shrink too, but it does.": (
-                lambda f: f // 2
-            ),
-            "The ratio is upside down: a gated layer must be narrower.": (
-                lambda f: 3 * f // 2
-            ),
-            "Round to the nearest whole unit, not down.": lambda f: 2 * f // 3,
-        },
-    ),
     Exercise(
         SwiGLU,
         as_layer("w_1", "w_1_gate", bias=False),

@@ -9,11 +9,6 @@ from torch import Tensor
 from ffn_teach.exercises.checker import Exercise, MistakeError, normal, on
 
 
-def active_parameters(d_model: int, d_ff: int, num_experts: int, top_k: int) -> int:
-    router = d_model * num_experts  # it scores every expert, chosen or not
-    return router + top_k * 2 * d_model * d_ff
-
-
 def route(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
     weights, chosen = logits.softmax(dim=-1).topk(top_k, dim=-1)
     if top_k > 1:  # a lone weight would become 1, and lose its gradient
@@ -44,7 +39,8 @@ def way_to_border(x: Tensor, gate: Tensor, top_k: int) -> Tensor:
 def _logits() -> list[tuple]:
     sizes = [(6, 4, 2), (6, 4, 1), (20, 16, 5), (1, 3, 3)]
     cases = [(*normal((tokens, e), learnt=True), k) for tokens, e, k in sizes]
-    return [*cases, (torch.randn(3, 4) + 200, 2)]
+    levels = torch.tensor([[200.0], [0], [-200]])  # each token has a level of its own
+    return [*cases, (torch.randn(3, 4) + 200, 2), (torch.randn(3, 4) + levels, 2)]
 
 
 def _expert(matrix: Tensor, own: Tensor, given: Tensor) -> Tensor:
@@ -68,13 +64,19 @@ def _routed() -> list[tuple]:
 
 def _tokens_and_gate() -> list[tuple]:
     sizes = [(30, 5, 8, 3), (9, 4, 4, 1), (1, 3, 2, 1), (12, 2, 6, 5)]
-    return [(*normal((tokens, d), (e, d)), k) for tokens, d, e, k in sizes]
+    cases = [(*normal((tokens, d), (e, d)), k) for tokens, d, e, k in sizes]
+    return [*cases, (1000 * torch.randn(5, 3), torch.randn(4, 3), 2)]
 
 
 def _to_tie(x: Tensor, gate: Tensor, a: int, b: int) -> Tensor:
     order = (x @ gate.T).argsort(dim=1, descending=True)
     normals = gate[order[:, a]] - gate[order[:, b]]
     return -(normals * x).sum(1, True) / normals.square().sum(1, True) * normals
+
+
+def _one_maximum(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
+    powers = (logits - logits.max()).exp()
+    return route((powers / powers.sum(dim=-1, keepdim=True)).log(), top_k)
 
 
 def _pooled(
@@ -84,23 +86,12 @@ def _pooled(
     return mix(x, experts, chosen, sums[chosen])
 
 
+ADD_THEM = (
+    "total[rows] = ... replaces what was there. += adds, but only once to a row that "
+    "is listed twice: for that, use index_add."
+)
+
 EXERCISES = [
-    Exercise(
-        active_parameters,
-        on(lambda: [(512, 2048, 8, 2), (5, 7, 11, 3), (4, 6, 3, 1)]),
-        {
-            "The router is missing. Every token uses all of it.": (
-                lambda d, f, e, k: k * 2 * d * f
-            ),
-            "That is the total. A token uses only top_k of the experts.": (
-                lambda d, f, e, k: d * e + e * 2 * d * f
-            ),
-            "The router scores all the experts, not only the chosen ones.": (
-                lambda d, f, e, k: d * k + k * 2 * d * f
-            ),
-            "An expert has two matrices.": lambda d, f, e, k: d * e + k * d * f,
-        },
-    ),
     Exercise(
         route,
         on(_logits),
@@ -123,6 +114,8 @@ EXERCISES = [
             "exp overflows on large logits. softmax subtracts the largest first.": (
                 lambda z, k: route((z.exp() / z.exp().sum(-1, True)).log(), k)
             ),
+            "Subtract each token's own largest logit. With one maximum for the whole "
+            "batch, a token far below it gets 0 / 0.": _one_maximum,
             "Return the experts first, then the weights.": (
                 lambda z, k: route(z, k)[::-1]
             ),
@@ -138,8 +131,11 @@ EXERCISES = [
             "An expert's weights are summed over tokens. Each token has its own.": (
                 _pooled
             ),
-            "A later expert overwrites an earlier one. Add with +=.": (
+            f"A later expert overwrites an earlier one. {ADD_THEM}": (
                 lambda x, e, c, w: mix(x, e, c, w * (c == c.amax(-1, keepdim=True)))
+            ),
+            f"Only a token's last choice reaches its output. {ADD_THEM}": (
+                lambda x, e, c, w: mix(x, e, c, w * (c == c[:, -1:]))
             ),
             "The weights are renormalised again. Use them as they are given.": (
                 lambda x, e, c, w: mix(x, e, c, w / w.sum(-1, keepdim=True))

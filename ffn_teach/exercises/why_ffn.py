@@ -10,11 +10,6 @@ from torch.nn import functional as F
 from ffn_teach.exercises.checker import Exercise, MistakeError, call, on
 
 
-def ratio_for(weights: int, d_model: int, blocks: int) -> float:
-    # weights = blocks · (4 + 2 · ratio) · d_model², solved for the ratio.
-    return (weights / (blocks * d_model**2) - 4) / 2
-
-
 def one_matrix(
     w_1: Tensor, b_1: Tensor, w_2: Tensor, b_2: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -128,24 +123,6 @@ def _multiplies(weights: Any, error: float) -> bool:
 
 
 EXERCISES = [
-    Exercise(
-        ratio_for,
-        on(lambda: [(84_934_656, 768, 12), (98_304, 64, 6), (9_000, 10, 10)]),
-        {
-            "Attention takes 4 · d_model² of each block first.": (
-                lambda w, d, n: w / (2 * n * d**2)
-            ),
-            "The FFN has two matrices of ratio · d_model².": (
-                lambda w, d, n: 2 * ratio_for(w, d, n)
-            ),
-            "That is d_ff. Divide it by d_model.": (
-                lambda w, d, n: d * ratio_for(w, d, n)
-            ),
-            "The weights are shared out among all the blocks.": (
-                lambda w, d, n: ratio_for(w, d, 1)
-            ),
-        },
-    ),
     Exercise(
         one_matrix,
         on(_layers),

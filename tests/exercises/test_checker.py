@@ -25,7 +25,7 @@ from tests.exercises.flawed.moe_training import no_minlength
 from tests.helpers import ROOT
 from tests.probes.models import snapshot
 
-HASTY = replace(EXERCISES["ffn_parameters"], seconds=0.05)
+HASTY = replace(EXERCISES["llama_width"], seconds=0.05)
 
 
 class ReadersLayer(nn.Module):
@@ -78,8 +78,8 @@ def sign_slip(a):
     return gate, content.abs(), w_2
 
 
-def printed(d_model, d_ff):
-    print(2 * d_model * d_ff + d_model + d_ff)
+def printed(d_model, multiplier, multiple):
+    print(8 * d_model // 3)
 
 
 def from_the_widest_down(cost, budget):
@@ -114,18 +114,18 @@ def blaming(x):
             "wrong way round",
         ),
         (
-            "ffn_parameters",
-            lambda d, f: 2 * d * f + d + f + 1,
-            "should be 2,099,712, and yours is 2,099,713. It was given d = 512, f = 2048",
+            "llama_width",
+            lambda d, m, n: 11_009,
+            "should be 11,008, and yours is 11,009. It was given d = 4096, m = 1.0",
         ),
-        ("ffn_parameters", 2_099_712, "not its result"),
+        ("llama_width", 11_008, "not its result"),
         # No return
-        ("ffn_parameters", printed, "Wrong. Your code must return"),
+        ("llama_width", printed, "Wrong. Your code must return"),
         ("SwiGLU", Unreturned, "Wrong. Your code must return"),
         ("SwiGLU", Unwritten, "Not attempted"),
         # Types
-        ("ffn_parameters", lambda d, f: str(2 * d * f + d + f), "a number, got a str"),
-        ("equal_width", lambda f: (2 * f + 1) // 3.0, "Return an int"),
+        ("llama_width", lambda d, m, n: str(d), "a number, got a str"),
+        ("llama_width", lambda d, m, n: 8 * d // 3.0, "Return an int"),
         ("silent_units", lambda h: 1 - h.any(0).long(), "must be booleans"),
         ("top_k_units", lambda h, k: "h", "Expected a tensor, got a str"),
         ("factors", lambda w, r: 3, "Expected 2 results"),
@@ -144,8 +144,8 @@ def blaming(x):
         ("balance_loss", no_minlength, "A likely cause: An idle last expert"),
         ("nearest_width", from_the_widest_down, "A likely cause: That is the widest"),
         # Huge results
-        ("ffn_parameters", lambda d, f: 2**f, "too large for a float"),
-        ("ffn_parameters", lambda d, f: [0] * 10**6, "got shape (1000000,)"),
+        ("llama_width", lambda d, m, n: 2**d, "too large for a float"),
+        ("llama_width", lambda d, m, n: [0] * 10**6, "got shape (1000000,)"),
         ("gelu", lambda x: torch.zeros(1).expand(10**6, 10**6), "got shape (1000000, "),
         ("gelu", blaming, "xxx…"),
         # Code that does not come back
@@ -199,14 +199,14 @@ def test_an_endless_loop_is_stopped_and_nothing_goes_off_later(judge, answer):
     assert "stopped after 0.05 seconds" in judge(answer).hint
     assert not any("watch" in each.name for each in threading.enumerate())
     time.sleep(0.15)
-    assert check("ffn_parameters", HASTY.solution)
+    assert check("llama_width", HASTY.solution)
 
 
 @ALARM_LEFT_FREE
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="Windows has no alarm")
 class TestWithAnAlarm:
     @pytest.mark.parametrize(
-        "answer", [lambda d, f: 3**f**3, lambda d, f: time.sleep(60)]
+        "answer", [lambda d, *_: 3**d**3, lambda *_: time.sleep(60)]
     )
     def test_one_long_step_is_stopped(self, answer):
         before = signal.getsignal(signal.SIGALRM)

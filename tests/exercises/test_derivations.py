@@ -8,15 +8,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ffn_teach import FFNSublayer, GLUFeedForward, PositionwiseFeedForward, initialize
 from ffn_teach.exercises import backward, check, gradients, moe_training, why_ffn
-from ffn_teach.lab import TinyTransformer
 from ffn_teach.layers.router import Router
 from tests.helpers import assert_close
-
-
-def test_the_ratio_of_a_real_model():
-    blocks = TinyTransformer(5, d_model=16, d_ff=40, n_layers=3).blocks
-    weights = sum(p.numel() for p in blocks.parameters() if p.ndim == 2)
-    assert why_ffn.ratio_for(weights, 16, 3) == 2.5
 
 
 @pytest.mark.parametrize("base", [2, 3, 10, 16])

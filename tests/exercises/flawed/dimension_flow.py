@@ -25,21 +25,11 @@ class Squeezed(MendedFFN):
 
 
 FLAWED = {
-    "ffn_parameters": [
-        lambda d, f: str(2 * d * f + d + f),
-        lambda d, f: 8 * d * d + 5 * d,
-        lambda d, f: 2**f,
-        lambda d, f: 2_099_712,
-    ],
-    "ffn_flops": [
-        lambda b, n, d, f: b * n * (4 * d * f + d + f),
-        lambda b, n, d, f: f"{4 * b * n * d * f}",
-        lambda b, n, d, f: 16 * b * n * d * d,
-    ],
     "by_hand": [
         lambda x, w, b, v, c: (v @ (w @ x.mT + b[:, None]).relu()).mT + c,
         lambda x, *weights: by_hand(x.flatten(0, -2), *weights),
         lambda x, *weights: by_hand(x, *weights).squeeze(),
+        lambda x, w, b, v, c: (x @ w.T + b).clamp(0, 100) @ v.T + c,
         lambda x, *weights: torch.tensor(by_hand(x, *weights).tolist()),
     ],
     "MendedFFN": [AlwaysFourTimes, AlwaysDropping, CutOff, Squeezed],

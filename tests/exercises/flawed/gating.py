@@ -1,6 +1,5 @@
 import math
 
-import numpy as np
 import torch
 from torch.nn import functional as F
 
@@ -41,12 +40,6 @@ def nearly_linear(a):
 
 
 FLAWED = {
-    "equal_width": [
-        lambda f: 2 * f / 3,
-        lambda f: np.round(2 * f / 3),
-        lambda f: math.ceil(2 * f / 3),
-        lambda f: round(0.6667 * f),
-    ],
     "SwiGLU": [Narrowed, OneMatrixTwice, Frozen, BareWeights],
     "llama_width": [
         lambda *sizes: float(llama_width(*sizes)),

@@ -23,13 +23,9 @@ def weighted_inputs(x, experts, chosen, weights):
 
 
 FLAWED = {
-    "active_parameters": [
-        lambda d, f, e, k: d * e + 3 * k * d * f,
-        lambda d, f, e, k: k * (d * e + 2 * d * f),
-        lambda d, f, e, k: d * e + e + 2 * k * d * f,
-    ],
     "route": [
         detached_sum,
+        lambda z, k: route((z - z.max()).exp().log(), k),
         lambda z, k: route(z.detach(), k),
         lambda z, k: (route(z, k)[0].float(), route(z, k)[1]),
         lambda z, k: [each.flip(1) for each in route(z, k)],

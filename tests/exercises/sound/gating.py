@@ -24,7 +24,6 @@ def pair_by_pair(a):
 
 
 SOUND = {
-    "equal_width": [lambda f: (2 * f + 1) // 3, lambda f: np.rint(f / 1.5).astype(int)],
     "SwiGLU": [ft.GLUFeedForward, ft.GLUFeedForward(32, 48, dropout=0.5)],
     "llama_width": by_counting_up,
     "exact_quadratic": pair_by_pair,

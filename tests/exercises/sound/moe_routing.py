@@ -38,7 +38,6 @@ def pair_by_pair(x, gate, top_k):
 
 
 SOUND = {
-    "active_parameters": lambda d, f, e, k: d * (e + 2 * e * f * k / e),
     "route": softmax_of_the_best,
     "mix": [token_by_token, slot_by_slot],
     "way_to_border": pair_by_pair,

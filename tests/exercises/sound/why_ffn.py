@@ -41,7 +41,6 @@ def from_the_middle(error):
 
 SOUND = {
     "product_from_hinges": from_the_middle,
-    "ratio_for": lambda w, d, n: (w // n - 4 * d * d) / (2 * d) / d,
     "one_matrix": by_probing,
     "hinge_weights": by_solving,
     "digit_adder": with_a_bias_for_the_first_sum,
