@@ -8,6 +8,9 @@ from ffn_teach._extras import need
 for _module in ["IPython", "ipywidgets", "plotly"]:
     need(_module, "notebooks")
 
+from IPython import get_ipython  # noqa: E402
+
+from ffn_teach.display import folded  # noqa: E402
 from ffn_teach.display.blocks import (  # noqa: E402
     show_drawing,
     show_image,
@@ -19,6 +22,8 @@ from ffn_teach.display.drawing import Drawing, Formula, number  # noqa: E402
 from ffn_teach.display.explorer import explore  # noqa: E402
 from ffn_teach.display.questions import Question, ask  # noqa: E402
 from ffn_teach.display.style import as_text, axis, chart, panel  # noqa: E402
+
+folded.watch(get_ipython())
 
 __all__ = [
     "Drawing",

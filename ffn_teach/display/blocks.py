@@ -12,9 +12,14 @@ from typing import Any
 from IPython.display import HTML, Markdown, display
 
 from ffn_teach._extras import need
+from ffn_teach.display import environment
 from ffn_teach.display.drawing import Drawing
+from ffn_teach.display.questions import HELD, take_hold
 
 NUMBER = re.compile(r"[-+−]?[\d,.]+(e[-+]?\d+)?[%×MB]?")
+ON_DARK = """<style>
+[data-jp-theme-light="false"] .ffn-still { filter: invert(0.93) hue-rotate(180deg); }
+</style>"""
 
 
 def fenced_source(*objects: Any) -> str:
@@ -51,13 +56,21 @@ def table_html(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Show a table. Every cell is plain text; integers get thousands separators."""
-    display(HTML(table_html(header, rows)))
+    _show(table_html(header, rows))
 
 
 def show_drawing(drawing: Drawing) -> None:
     """Show a drawing that has no controls, with its readout as a caption."""
     caption = f"<figcaption>{inert(drawing.readout)}</figcaption>"
-    display(HTML(f'<figure class="ffn-figure">{drawing.svg()}{caption}</figure>'))
+    picture = drawing.svg() if environment.building() else as_image(drawing)
+    _show(f'<figure class="ffn-figure">{picture}{caption}</figure>')
+
+
+def as_image(drawing: Drawing) -> str:
+    """For a saved notebook. One that is not trusted keeps only the labels of inline SVG."""
+    on_paper = drawing.svg().replace(' style="', ' style="background:white;', 1)
+    alt = drawing.alt or drawing.readout
+    return ON_DARK + _image(on_paper.encode(), alt, ' width="540"')
 
 
 def show_image(figure: Any, alt: str) -> None:
@@ -66,8 +79,18 @@ def show_image(figure: Any, alt: str) -> None:
     same_bytes = {"svg.hashsalt": "ffn"}  # in every build
     with need("matplotlib", "notebooks").rc_context(same_bytes):
         figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-    display(HTML(f'<img class="ffn-still" alt="{html.escape(alt)}" src="{source}">'))
+    _show(_image(svg.getvalue(), alt))
+
+
+def _image(svg: bytes, alt: str, size: str = "") -> str:
+    source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    return f'<img class="ffn-still" alt="{html.escape(alt)}"{size} src="{source}">'
+
+
+def _show(figure: str) -> None:
+    if take_hold():
+        figure = f"<details><summary>{HELD}</summary>{figure}</details>"
+    display(HTML(figure))
 
 
 def inert(text: str) -> str:

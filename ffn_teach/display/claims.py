@@ -14,7 +14,7 @@ def claim(statement: str, holds: object) -> None:
     """
     if holds:
         return
-    if environment.building() or environment.under_test():
+    if environment.strict():
         raise AssertionError(f"The text is no longer true: {statement}")
     print(f"Note: with your settings this differs from the text: {statement}")
 

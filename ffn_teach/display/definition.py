@@ -16,7 +16,8 @@ import plotly.graph_objects as go
 from plotly.utils import PlotlyJSONEncoder
 from torch import Tensor
 
-from ffn_teach.display.audit import Audit, Fault, report
+from ffn_teach.display import environment
+from ffn_teach.display.audit import Audit
 from ffn_teach.display.drawing import Drawing
 
 MAX_STATES = 500
@@ -65,7 +66,6 @@ class Definition:
         except TypeError as error:
             raise ValueError(f"the controls do not fit the function: {error}") from None
         self.fn = fn
-        self.faults: dict[tuple[int, ...], list[Fault]] = {}  # of the states drawn
         plain = getattr(fn, "func", fn)  # a partial has neither name nor docstring
         self.name = getattr(plain, "__name__", "figure").strip("<>")
         self.caption = " ".join((plain.__doc__ or "").split())
@@ -73,7 +73,8 @@ class Definition:
             _control(name, values, signature.parameters.get(name))
             for name, values in controls.items()
         ]
-        if (states := math.prod(len(c.values) for c in self.controls)) > MAX_STATES:
+        states = math.prod(len(c.values) for c in self.controls)
+        if states > MAX_STATES:
             sizes = " × ".join(f"{len(c.values)} {c.name}" for c in self.controls)
             raise ValueError(
                 f"too many states for one page: {sizes} is {states:,}, and the limit "
@@ -100,22 +101,18 @@ class Definition:
         traces = [trace.to_plotly_json() for trace in figure.data]
         given = figure.layout.to_plotly_json()
         audit = Audit(traces, given)
-        self.faults[tuple(places)] = audit.faults
+        if audit.faults and environment.building():
+            raise ValueError(
+                f"the explorer {self.name!r} would mislead its reader with {state}: "
+                f"{'; '.join(dict.fromkeys(audit.faults))}. Widen the axis or make the "
+                "labels differ. If it is meant, say so with axis(..., cut=True) or "
+                "axis(..., repeats=True)."
+            )
         parts = [traces + audit.marks, given]
         data, layout = json.loads(json.dumps(parts, cls=PlotlyJSONEncoder))
         title = layout.pop("title", {}).get("text", "").replace("<br>", " ")
         readout = html.unescape(re.sub(r"</?[a-z][^<>]*>", "", title))
         return Frame(data, layout, " ".join(filter(None, [readout, audit.note])))
-
-    def check(self) -> None:
-        """Raise if any state that has been drawn would mislead its reader."""
-        found = [
-            ({c.name: c.labels[n] for c, n in zip(self.controls, at, strict=True)}, f)
-            for at, faults in self.faults.items()
-            for f in faults
-        ]
-        if found:
-            raise ValueError(report(self.name, found))
 
 
 def _control(name: str, given: Any, parameter: inspect.Parameter | None) -> Control:
@@ -138,11 +135,14 @@ def _control(name: str, given: Any, parameter: inspect.Parameter | None) -> Cont
     if parameter is None or parameter.default is parameter.empty:
         return Control(name, values, 0)
     # By label, so that a default of 0.3 finds linspace's 0.30000000000000004.
-    if (opening := _label(parameter.default)) not in labels:
+    opening = _label(parameter.default)
+    if opening in labels:
+        return Control(name, values, labels.index(opening))
+    if environment.strict():
         raise ValueError(
             f"the default {name}={parameter.default!r} must be one of {_short(values)}"
         )
-    return Control(name, values, labels.index(opening))
+    return Control(name, values, 0)  # a reader has changed the values
 
 
 def _short(value: Any) -> str:

@@ -13,11 +13,10 @@ from ffn_teach.display.style import BLUE, GREY, ORANGE
 Point = tuple[float, float]
 Anchor = Literal["start", "middle", "end"]
 
-WIDTH = (
-    360  # a phone shows a drawing at about this size, and a desk half as large again
-)
+WIDTH = 360  # about its size on a phone; on a desk it is half as large again
 SMALLEST_TEXT = 11  # which leaves 10 pixels on a screen 390 wide
 INK = "currentColor"  # the page's own, dark or light
+FAINT = 0.7  # which leaves text a contrast of 4.5 to 1. Shapes fade further.
 
 
 class Formula(str):
@@ -47,6 +46,7 @@ class Drawing:
     def __init__(self, height: float, readout: str = "", alt: str = "") -> None:
         self.height, self.readout, self.alt = height, readout, alt
         self._parts: list[str] = []
+        self._faint = False
 
     def label(
         self,
@@ -60,6 +60,7 @@ class Drawing:
         muted: bool = False,
     ) -> None:
         """One line of text. ``anchor`` says which part of it is at x."""
+        muted = muted and not self._faint  # twice faded, it could not be read
         self._parts.append(_text(x, y, text, size, anchor, bold, muted))
 
     def cell(
@@ -91,7 +92,7 @@ class Drawing:
             text = "" if value is None else number(value)
         size = 13 if 7.5 * len(text) < width - 6 else SMALLEST_TEXT
         self._parts.append(
-            _tag("rect", tile) + (_text(x, y, text, size) if text else "")
+            self._shape("rect", tile) + (_text(x, y, text, size) if text else "")
         )
 
     def strip(
@@ -141,7 +142,7 @@ class Drawing:
         look = dict(fill=colour, fill_opacity=fill, stroke=colour, stroke_width=1.25)
         dashes = {"stroke_dasharray": "4 3" if dashed else None}
         self._parts.append(
-            _tag("rect", _rect(x, y, width, height, radius) | look | dashes)
+            self._shape("rect", _rect(x, y, width, height, radius) | look | dashes)
         )
         if text:
             self.label(x, y, text, size=13)
@@ -178,7 +179,7 @@ class Drawing:
             "stroke_linejoin": "round",
             "stroke_dasharray": "4 3" if dashed else None,
         }
-        self._parts.append(_tag("polyline", path))
+        self._parts.append(self._shape("polyline", path))
 
     def arrow(
         self,
@@ -203,10 +204,17 @@ class Drawing:
     @contextmanager
     def group(self, name: str = "", *, faint: bool = False) -> Iterator[None]:
         """Parts that belong together. On the page, a named group glides between states."""
-        attributes = {"data_name": name or None, "opacity": 0.35 if faint else None}
+        before = self._faint
+        opacity = FAINT if faint and not before else None
+        attributes = {"data_name": name or None, "opacity": opacity}
         self._parts.append(_tag("g", attributes).removesuffix("</g>"))
+        self._faint = before or faint
         yield
+        self._faint = before
         self._parts.append("</g>")
+
+    def _shape(self, name: str, attributes: dict[str, Any]) -> str:
+        return _tag(name, attributes | {"opacity": 0.4 if self._faint else None})
 
     def pieces(self) -> list[str]:
         """The SVG in pieces, most of which two states of an explorer have in common."""

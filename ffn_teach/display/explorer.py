@@ -9,7 +9,8 @@ from IPython.display import HTML, display
 from ffn_teach.display import environment
 from ffn_teach.display.definition import Definition
 from ffn_teach.display.drawing import Drawing
-from ffn_teach.display.live import live_widget
+from ffn_teach.display.live import show_live
+from ffn_teach.display.questions import take_hold
 from ffn_teach.display.static import static_html
 
 
@@ -32,8 +33,8 @@ def explore(
     variables as they were when ``explore`` was called. In the book's build it runs for
     every state, and the page needs no kernel.
 
-    A :class:`Drawing` is shown in the same way, under its readout. On the page, a
-    control called ``step`` also gets buttons for the step before and the next.
+    A :class:`Drawing` is shown in the same way, under its readout. A control called
+    ``step`` also gets buttons for the step before and the next.
 
     Raises:
         ValueError: For more than 500 states or, in the build, 1 MB of figure data.
@@ -43,8 +44,6 @@ def explore(
     """
     definition = Definition(fn, controls)
     if environment.building():
-        page = static_html(definition)  # draws every state
-        definition.check()
-        display(HTML(page))
+        display(HTML(static_html(definition)))
     else:
-        display(live_widget(definition, in_frame=environment.on_colab()))
+        show_live(definition, held=take_hold())

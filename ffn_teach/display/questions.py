@@ -15,8 +15,11 @@ import torch
 from IPython.display import Markdown, display
 
 from ffn_teach._checks import require
+from ffn_teach.display import environment
 
 Numbers = float | tuple[float, ...] | set[int] | frozenset[int] | torch.Tensor
+HELD = "Answer the question above, and then open this"
+_held = 0  # how many figures are still to be folded away, in a notebook
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,10 @@ def ask(
     Args:
         name: Its address, and the key of the reader's answer. One for each in a chapter.
         hold: How many of the outputs that follow would give the answer away. The page
-            covers them until the reader has answered, or asks to see them.
+            covers them until the reader has answered, or asks to see them. A notebook
+            folds as many explorers, drawings and tables.
     """
+    global _held
     require(bool(re.fullmatch(r"[\w-]+", name)), "name", name, "letters and hyphens")
     require(len(questions) > 0, "questions", questions, "at least one Question")
     text = questions[-1].markdown()
@@ -113,6 +118,14 @@ def ask(
         text = f"{question.markdown()}\n{_details(another, text)}"
     root = f'<div class="ffn-question" id="question-{name}" data-hold="{hold:d}">'
     display(Markdown(f"{root}\n{text}\n</div>"))
+    _held = 0 if environment.building() else hold
+
+
+def take_hold() -> bool:
+    """Whether the figure about to be shown is one that the last question holds back."""
+    global _held
+    _held -= 1
+    return _held >= 0
 
 
 def _listed(numbers: Numbers) -> list[float]:

@@ -30,13 +30,21 @@ explore(tower, height=[1, 2, 3], token=["<b>", "$x$"])
 DRAWING = """
 from ffn_teach.display import Drawing
 
-def doubled(n=2):
+def doubled(step=2):
     "Double it."
-    drawing = Drawing(40, f"Twice {n}.")
-    drawing.cell(180, 20, 2 * n)
+    drawing = Drawing(40, f"Twice {step}.")
+    drawing.cell(180, 20, 2 * step)
     return drawing
 
-explore(doubled, n=[1, 2, 3])
+explore(doubled, step=[1, 2, 3])
+"""
+QUESTION = r"""
+from ffn_teach.display import Question, ask, show_drawing
+
+ask("square", Question(r"What is $3^2$?", answer=9, why="Three threes."), hold=1)
+explore(lambda n: Drawing(20, "Held back."), n=[1, 2])
+show_drawing(Drawing(20, "A still.", alt="Nothing at all."))
+{}["a setting"]
 """
 TRAINING = """
 from ffn_teach import lab
@@ -51,7 +59,8 @@ AS_ON_COLAB = (
 FAR_BELOW = "Text.\n\n" * 80 + "## One token, by `hand`: does it help?\n\nText."
 SECTION = "One-token,-by-hand:-does-it-help?"
 LINKS = (
-    f"[here](#{SECTION}) [chapter](other.ipynb#{SECTION}) [page](other.md#{SECTION})"
+    f"[here](#{SECTION}) [chapter](other.ipynb#{SECTION}) [page](other.md#{SECTION}) "
+    '<a href="other.md#text=the+cla&amp;unit=73">playground</a>'
 )
 PATIENCE = 90_000
 
@@ -62,15 +71,16 @@ def serving(folder, cells, python, app):
     text = stored_form(nbformat.writes(nbformat.v4.new_notebook(cells=cells)), "")
     (folder / "live.ipynb").write_text(text, encoding="utf-8")
     private = ["CONFIG_DIR", "DATA_DIR", "RUNTIME_DIR"]
-    environment = {f"JUPYTER_{name}": str(folder / name) for name in private}
+    environment = dict(os.environ)
+    environment |= {f"JUPYTER_{name}": str(folder / name) for name in private}
     with socket.create_server(("127.0.0.1", 0)) as probe:  # Notebook 6 takes no port 0
         port = probe.getsockname()[1]
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}"]
     options += ["--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
     options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    with subprocess.Popen(
-        [python, "-m", app, *options], cwd=folder, env=os.environ | environment
-    ) as server:
+    del environment["PYTEST_VERSION"]  # so that the kernel treats us as a reader
+    command = [python, "-m", app, *options]
+    with subprocess.Popen(command, cwd=folder, env=environment) as server:
         try:
             info = server_info(folder / "RUNTIME_DIR")
             path = "lab/tree" if app == "jupyterlab" else "notebooks"
@@ -105,6 +115,7 @@ def test_in_jupyterlab(page, tmp_path):
     cells = [
         new_code_cell(CELL, metadata={"tags": ["figure"]}),
         new_code_cell(DRAWING),
+        new_code_cell(QUESTION, metadata={"tags": ["question"]}),
         new_code_cell(TRAINING),
         new_markdown_cell("<details><summary>Answer</summary>\n\nSeven.\n\n</details>"),
         *map(new_markdown_cell, [LINKS, FAR_BELOW]),
@@ -132,12 +143,24 @@ def test_in_jupyterlab(page, tmp_path):
         notebook.locator(".cm-content", has_text="doubled").click()
         page.keyboard.press("Shift+Enter")
         expect(drawn).to_have_text(["4"], timeout=PATIENCE)
-        notebook.locator(".noUi-handle").last.press("ArrowRight")
+        notebook.get_by_role("button", name="Next").click()
         expect(drawn).to_have_text(["6"], timeout=PATIENCE)
+        notebook.get_by_role("button", name="Present").last.click()
+        expect(page.locator(".ffn-live:fullscreen .ffn-drawing")).to_be_in_viewport(
+            ratio=1
+        )
+        page.evaluate("document.exitFullscreen()")
         expect(notebook.locator(".ffn-saved:visible")).to_have_count(0)
 
-        notebook.locator(".cm-content", has_text="TextTask").click()
-        page.keyboard.press("Shift+Enter")
+        # The question's cell ends in an error, and the cell after it runs all the same.
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.get_by_text("Run Selected Cell and All Below").click()
+        expect(notebook.get_by_text("Note: with your changes")).to_be_visible()
+        expect(notebook.locator(".ffn-question mjx-container")).to_be_visible()
+        for folded in ["Three threes", "Held back"]:
+            assert folded not in notebook.inner_text()
+        notebook.get_by_text("and then open this").click()
+        expect(notebook.get_by_text("Held back")).to_be_visible()
         expect(notebook.get_by_text("trained 42")).to_be_visible(timeout=PATIENCE)
         expect(notebook.locator("[data-mime-type$=stderr]")).to_have_count(0)
         with page.expect_response(
@@ -149,21 +172,17 @@ def test_in_jupyterlab(page, tmp_path):
 
         # A copy has no kernel that knows its widgets.
         shutil.copy(tmp_path / "live.ipynb", tmp_path / "saved.ipynb")
-        expect(notebook.get_by_text("was reloaded")).to_have_count(0)
-        page.reload()
-        notebook.locator(".noUi-handle").last.press("ArrowLeft")
-        expect(drawn).to_have_text(["4"], timeout=PATIENCE)
-        expect(notebook.get_by_text("run the cell again")).to_be_visible()
-
         page.goto(url.replace("lab/tree/live", "lab/workspaces/new/tree/saved"))
-        words = notebook.get_by_text("height = 3, token = $x$. $x$ is 3 high")
+        words = notebook.get_by_text("height = 2, token = <b>. <b> is 2 high")
         expect(words).to_be_visible(timeout=PATIENCE)
-        expect(plots.locator(".xtick text")).to_have_text("$x$", timeout=PATIENCE)
-        assert plots.evaluate("plot => plot.data[0].y") == [3]
-        expect(notebook.get_by_text("Saved with n = 3. Twice 3.")).to_be_visible()
-        expect(drawn).to_have_text(["6"])
+        expect(plots.locator(".xtick text")).to_have_text("<b>", timeout=PATIENCE)
+        expect(notebook.get_by_role("img", name="Twice 2.")).to_be_visible()
         assert "widget" not in notebook.inner_text()
 
+        page.get_by_role("link", name="playground").click()
+        expect(page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text(
+            "other.md"
+        )
         for link, tab in dict(
             chapter="other.ipynb", page="other.md", here="saved"
         ).items():
@@ -171,6 +190,16 @@ def test_in_jupyterlab(page, tmp_path):
             page.get_by_role("link", name=link, exact=True).click()
             expect(page.locator(".lm-TabBar-tab.jp-mod-current")).to_contain_text(tab)
             expect(page.locator("h2:visible", has_text="One token")).to_be_in_viewport()
+
+        # A classmate's copy is not trusted, so its scripts, styles and SVG are dropped.
+        theirs = nbformat.read(tmp_path / "saved.ipynb", 4)
+        theirs.cells = theirs.cells[1:3]
+        nbformat.write(theirs, tmp_path / "theirs.ipynb")
+        page.goto(url.replace("lab/tree/live", "lab/workspaces/third/tree/theirs"))
+        for alt in ["Twice 2.", "Nothing at all."]:
+            expect(notebook.get_by_role("img", name=alt)).to_be_visible()
+        expect(notebook.get_by_text("What is")).to_be_visible()
+        assert "Three threes" not in notebook.inner_text()
 
 
 @pytest.mark.colab

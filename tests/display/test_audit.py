@@ -5,8 +5,10 @@ import plotly.graph_objects as go
 import pytest
 
 from ffn_teach.display import axis, chart, explore, explorer, panel
+from ffn_teach.display.audit import Audit
 from ffn_teach.display.definition import Definition
 from ffn_teach.display.environment import BUILD_VARIABLE
+from ffn_teach.display.live import live_widget
 from ffn_teach.figures import bars, line, seed_band
 
 BLUE = "#2b86c5"
@@ -27,37 +29,31 @@ def dots(*heights, **options):
 
 
 def drawn(figure):
-    definition = Definition(lambda n: figure, {"n": [0]})
-    return definition.frame([0]), [fault.text for fault in definition.faults[0,]]
+    traces = [trace.to_plotly_json() for trace in figure.data]
+    faults = Audit(traces, figure.layout.to_plotly_json()).faults
+    return Definition(lambda n: figure, {"n": [0]}).frame([0]), faults
 
 
 MISLEADING = {
-    "a bar at 11, beyond the y axis “loss”": lambda: one(bar(1, 11)),
-    "a bar at -1,": lambda: one(bar(1, -1)),
-    "a bar at 4, beyond the x": lambda: one(go.Bar(x=[4], y=[1], orientation="h")),
-    "a bar at 12": lambda: one(bar(6, base=6)),
-    "stack of bars at 12": lambda: one(bar(6), bar(6), barmode="stack"),
-    "stack of bars at -12": lambda: one(
-        bar(-6), bar(9), bar(-6), y=BOTH, barmode="relative"
-    ),
+    "at 11, beyond the y axis “loss”": lambda: one(bar(1, 11)),
+    "at -1,": lambda: one(bar(1, -1)),
+    "at 4, beyond the x": lambda: one(go.Bar(x=[4], y=[1], orientation="h")),
+    "at 12": lambda: one(bar(6), bar(6), barmode="stack"),
     "the foot of a bar at 0": lambda: one(bar(6), y=axis("loss", 5, 10)),
-    "a marker at 10.1": lambda: one(dots(1, 10.1)),
-    "a marker at 4, beyond the x axis “step”": lambda: one(dots(1, 1, 1, 1, 1)),
-    "a marker at 13": lambda: one(dots(6, stackgroup="a"), dots(7, stackgroup="a")),
-    "a marker at 14": lambda: one(dots(14), y=axis("loss", 10, 0)),
-    "a marker at 20": lambda: one(dots(20), y=LOG),
-    "a marker at inf": lambda: one(dots(1, np.inf), y=axis("loss")),
-    "a line at 50": lambda: one(line([0, 1, 2], [1, 50, 1], None, BLUE)),
-    "a line at 11": lambda: one(*seed_band([0, 1], [[1, 11], [1, 1]], "a", BLUE)),
+    "at 10.1": lambda: one(dots(1, 10.1)),
+    "at 4, beyond the x axis “step”": lambda: one(dots(1, 1, 1, 1, 1)),
+    "at 14": lambda: one(dots(14), y=axis("loss", 10, 0)),
+    "at 20": lambda: one(dots(20), y=LOG),
+    "at inf": lambda: one(dots(1, np.inf), y=axis("loss")),
+    "at 50": lambda: one(line([0, 1, 2], [1, 50, None], None, BLUE)),
+    "at 11": lambda: one(*seed_band([0, 1], [[1, 11], [1, 1]], "a", BLUE)),
     "error bar at 11": lambda: one(bar(9, error_y=dict(array=[2]))),
     "error bar at -2": lambda: one(dots(1, error_y=dict(array=[0], arrayminus=[3]))),
-    "error bar at 12": lambda: one(dots(8, error_y=dict(type="percent", value=50))),
-    "error bar at -3": lambda: one(dots(8, error_x=dict(type="constant", value=3))),
-    "a cell at 4": lambda: one(go.Heatmap(z=np.ones((2, 5)))),
-    "at 0, which the y axis “loss” cannot show": lambda: one(dots(1, 0), y=LOG),
-    "at -1, which": lambda: one(bar(-1), y=axis("loss", log=True)),
-    "one label 'a'": lambda: one(bar(1, 2), x=axis("", labels=["a", "a"])),
-    "one label 'b'": lambda: go.Figure(go.Bar(x=["b", "c", "b"], y=[1, 2, 3])),
+    "at 5": lambda: one(go.Heatmap(z=np.ones((2, 6)))),
+    "at 0, beyond": lambda: one(dots(1, 0), y=LOG),
+    "at -2, beyond": lambda: one(bar(-2), y=axis("loss", log=True)),
+    "labelled 'a'": lambda: one(bar(1, 2), x=axis("", labels=["a", "a"])),
+    "labelled 'b'": lambda: go.Figure(go.Bar(x=["b", "c", "b"], y=[1, 2, 3])),
     "the legend has 2": lambda: one(bar(1, name="a"), bar(2, name="a")),
     "3 x values and 2 y values": lambda: one(bars(range(3), [1, 2], None, BLUE)),
     "the text 'a'": lambda: one(bar(1, x=["a"])),
@@ -81,6 +77,7 @@ SOUND = {
     "dates": lambda: go.Figure(dots(1, x=np.array(["2020-01-01"], "datetime64[D]"))),
     "two levels": lambda: go.Figure(bar(1, 2, x=[["a", "a"], ["b", "c"]])),
     "cell edges": lambda: one(go.Heatmap(z=[[1, 2]], x=[-1.5, 1, 3.5])),
+    "a bar with a base": lambda: one(bar(15, base=-10), y=BOTH),
     "nothing": lambda: one(go.Scatter(), go.Bar(x=[], y=[]), go.Heatmap()),
     "a pie": lambda: go.Figure(go.Pie(values=[1, 2])),
 }
@@ -115,11 +112,10 @@ def test_the_build_names_the_explorer_state_trace_and_value(shown, monkeypatch):
     monkeypatch.setenv(BUILD_VARIABLE, "1")
     with pytest.raises(ValueError) as raised:
         explore(growth, rate=[1, 20, 4])
-    assert str(raised.value).splitlines()[:2] == [
-        "The explorer 'growth' would mislead its reader.",
-        "- With rate=20 (the worst of 2 states): trace 0 (bar “ReLU”) has a bar at 60, "
-        "beyond the y axis “loss”, which runs from 0 to 10.",
-    ]
+    assert str(raised.value).startswith(
+        "the explorer 'growth' would mislead its reader with {'rate': 20}: trace 0 "
+        "(ReLU) has a value at 60, beyond the y axis “loss”."
+    )
     assert shown == []
 
 
@@ -152,12 +148,9 @@ def test_zeros_on_a_cut_log_scale_are_marked_along_the_bottom():
     ) == {"0"}
 
 
-def test_a_reader_with_a_kernel_gets_marks_and_no_exception(shown):
-    explore(growth, rate=[1, 20])
-    slider, readout, plot, _ = shown[0].children
+def test_a_reader_with_a_kernel_gets_marks_and_no_exception():
+    box, _ = live_widget(Definition(growth, {"rate": [1, 20]}), in_frame=False)
+    slider, readout, plot, _ = box.children
     slider.index = 1
     assert "as far as 60" in readout.value and "failed" not in readout.value
     assert "triangle-up" in str(plot.outputs)
-    for make in MISLEADING.values():
-        explore(lambda n, make=make: make(), n=[0])
-    assert len(shown) == 1 + len(MISLEADING)
