@@ -26,7 +26,8 @@ PARTS = [
 ]
 PLOTLY = "plotly-subset.js"
 TRACES = re.compile(r'<figure class="ffn-explore"[^>]* data-traces="([^"]*)"')
-SECTION = re.compile(r"(\]\((?:[\w/-]+\.(?:ipynb|md))?#)([^)\s]+)")
+SECTION = re.compile(r"(\]\((?:[\w./-]+\.(?:ipynb|md))?#)([^)\s]+)")
+VIEW = re.compile(r'(<a href=\\?"[\w./-]+)\.md#(?=\w+=)')
 # Jupyter Book always adds thebe, which the book does not use and which throws.
 # maths.py and search.js do the work of the others.
 UNUSED = ["thebe", "mathjax", "sphinx_highlight"]
@@ -46,8 +47,13 @@ def configure(app: Sphinx, config: Config) -> None:
         options["use_repository_button"] = True
 
 
-def translate_sections(app: Sphinx, page: str, source: list[str]) -> None:
-    """A notebook links to a section as JupyterLab names it, with capitals and commas."""
+def translate_links(app: Sphinx, page: str, source: list[str]) -> None:
+    """The sources hold links that JupyterLab can follow.
+
+    It names a section with its capitals and commas. It cannot open a built page, so a
+    view of the playground is written ``playground.md#unit=71``.
+    """
+    source[0] = VIEW.sub(r"\1.html?", source[0])
     source[0] = SECTION.sub(lambda link: link[1] + default_slugify(link[2]), source[0])
 
 
@@ -95,7 +101,7 @@ def setup(app: Sphinx) -> dict[str, Any]:
     for part in PARTS:
         app.setup_extension(part)
     app.connect("config-inited", configure)
-    app.connect("source-read", translate_sections)
+    app.connect("source-read", translate_links)
     app.connect("doctree-resolved", drop_verdicts)
     app.connect("html-page-context", choose_scripts, priority=900)
     app.connect("build-finished", write_plotly)
