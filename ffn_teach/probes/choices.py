@@ -64,9 +64,8 @@ class Choices:
         rows = [each for each in rest if each.shape[:-1].numel() == self.tokens]
         if len(rows) in (1, 2) and rows[0].shape == rows[-1].shape:
             experts, *weights = sorted(rows, key=torch.is_floating_point)
-            one_hot = (
-                2 < self.count == (width := experts.shape[-1]) and experts.max() < 2
-            )
+            width = experts.shape[-1]
+            one_hot = 2 < self.count == width and experts.max() < 2
             # Given alone, they count if they are only some of those that were picked.
             fewer = self.experts is not None and 1 < width < self.experts.shape[1]
             if experts.dtype == torch.long and not one_hot and (weights or fewer):

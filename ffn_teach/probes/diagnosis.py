@@ -11,7 +11,7 @@ from ffn_teach._checks import check_sizes, require
 from ffn_teach.layers import MoELayer
 from ffn_teach.probes.find import find_ffns
 from ffn_teach.probes.find.dry_run import noise, same
-from ffn_teach.probes.find.parts import shape_of
+from ffn_teach.probes.find.parts import stated_shape
 from ffn_teach.probes.site import first_few
 from ffn_teach.probes.state import copy_without_hooks, experts_in_turn, first_tensor
 
@@ -56,7 +56,7 @@ def diagnose(module: nn.Module, d_model: int | None = None) -> Diagnosis:
     require(isinstance(module, nn.Module), "module", module, "a module instance")
     guessed = d_model is None
     if d_model is None:
-        d_model = next((s[1] for s in map(shape_of, module.modules()) if s), None)
+        d_model = next((s[1] for s in map(stated_shape, module.modules()) if s), None)
         d_model = d_model or next((site.d_model for site in find_ffns(module)), None)
     if d_model is None:
         raise ValueError("d_model must be given, as there is no nn.Linear or FFN")
@@ -208,7 +208,7 @@ def _nonlinearity(layer: nn.Module, x: Tensor) -> str | None:
         calls.append((name, args[0].clone(), output.clone()))
 
     for name, part in layer.named_modules():
-        if shape_of(part):
+        if stated_shape(part):
             part.register_forward_hook(partial(note, name))
     y = _run(layer, x)
     for place, (down, hidden, output) in enumerate(calls):

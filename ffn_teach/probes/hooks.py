@@ -74,7 +74,7 @@ def watch_dense(site: Site, see: See) -> Iterator[None]:
         see(hidden, on)
 
     with down.register_forward_hook(after_down), ExitStack() as hooks:
-        hooks.enter_context(edit_dense(site, lambda hidden: hidden))  # for its refusal
+        hooks.enter_context(_called(site))
         for up in ups:
             hooks.enter_context(up.register_forward_hook(after_up))
         if not (maps.own or isinstance(down, nn.Conv1d)):
@@ -84,18 +84,36 @@ def watch_dense(site: Site, see: See) -> Iterator[None]:
 
 @contextmanager
 def edit_dense(site: Site, edit: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    down, called = site.down, site.maps.traced
+    """Give the whole down map, with any adapter, ``edit(hidden)`` for its input."""
+    down = site.down
+    if site.maps.leaks:
+        raise ValueError(
+            f"the hidden values of {title(site)} also reach its output without passing "
+            f"through {site.maps.down}, so they cannot be changed there. Put that map "
+            f"and the adapter beside it in one module, which the FFN calls."
+        )
 
     def before(_: nn.Module, args: tuple) -> tuple:
-        nonlocal called
-        called = True
         return features_last(down, edit(features_last(down, args[0]))), *args[1:]
 
+    with down.register_forward_pre_hook(before), _called(site):
+        yield
+
+
+@contextmanager
+def _called(site: Site) -> Iterator[None]:
+    """Refuse each run of the FFN in which a hook on its down map would be missed."""
+    called: set[nn.Module] = set()
+
     def end(*_: Any) -> None:
-        if not called:
+        missed = site.down not in called and bool(called or site.maps.alone)
+        called.clear()
+        if missed:  # a larger block may skip its FFN, and then calls no map of it
             raise ValueError(f"{title(site)} {UNCALLED.format(site.maps.down)}.")
 
-    with down.register_forward_pre_hook(before), site.module.register_forward_hook(end):
+    with site.module.register_forward_hook(end), ExitStack() as hooks:
+        for part in [*site.ups, site.down]:
+            hooks.push(part.register_forward_pre_hook(lambda m, _: called.add(m)))
         yield
 
 

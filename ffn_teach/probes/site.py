@@ -23,7 +23,7 @@ class Maps(NamedTuple):
     alone: bool = True  # the module is this FFN, and no larger block
     own: bool = False  # it is one of this package's layers
     activation: str | Activation | None = None  # if the reader named it
-    traced: bool = True  # a trace showed that the maps are called
+    leaks: bool = False  # hidden values also reach the output by another way than down
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -170,7 +170,7 @@ def check_current(site: Site, model: nn.Module | None = None) -> None:
     require(isinstance(site, Site), "site", type(site), allowed)
     if model is not None:
         require(isinstance(model, nn.Module), "model", model, "a torch.nn.Module")
-    if not (site.origin.still_holds(site.module) and _has_its_weights(site)):
+    if not is_current(site):
         raise ValueError(
             f"the site {title(site)!r} is out of date: its FFN has been replaced or "
             f"changed since it was found. Call find_ffns(model) again."
@@ -180,14 +180,16 @@ def check_current(site: Site, model: nn.Module | None = None) -> None:
         raise ValueError(f"the site {title(site)!r} belongs to another model")
 
 
-def _has_its_weights(site: Site) -> bool:
+def is_current(site: Site) -> bool:
+    """Whether its module is where it was, with the same weights in the same shapes."""
     now = weights_of(site.module, site.parts)
-    return now.keys() == site._found.keys() and all(
-        # Offloading makes a new empty parameter after every pass.
-        now[path].shape == shape
-        and (now[path] is old or (old.is_meta and now[path].is_meta))
-        for path, (old, shape) in site._found.items()
-    )
+    if now.keys() != site._found.keys() or not site.origin.still_holds(site.module):
+        return False
+    for path, (old, shape) in site._found.items():
+        offloaded = old.is_meta and now[path].is_meta  # then each pass makes a new one
+        if now[path].shape != shape or not (now[path] is old or offloaded):
+            return False
+    return True
 
 
 def check_site(site: object) -> None:

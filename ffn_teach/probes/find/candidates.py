@@ -16,16 +16,15 @@ from ffn_teach.probes.find.parts import Linears, shape_of
 from ffn_teach.probes.site import Maps, Mixture, Site, child_of
 
 ATTENTION_NAME = re.compile(r"att(entio)?n", re.I)
+ROUTER_NAME = re.compile(r"gat(e|ing)|rout", re.I)
 Pairs = list[tuple[str, str]]  # the paths of an up map and of a down map
 
 
-def own_layer(module: nn.Module) -> Maps | None:
+def own_layer(module: nn.Module, maps: Linears) -> Maps | None:
     """The maps of one of the package's dense layers, which need no trace."""
     ours = type(module).forward.__module__.startswith("ffn_teach.layers")
-    if not (ours and hasattr(module, "w_2")):
-        return None
-    ups = tuple(path for path in ["w_1_gate", "w_1"] if hasattr(module, path))
-    return Maps(ups, "w_2", own=True)
+    ups = tuple(path for path in ["w_1_gate", "w_1", "w_1b"] if hasattr(module, path))
+    return Maps(ups, "w_2", own=True) if ours and {*ups, "w_2"} <= maps.keys() else None
 
 
 def own_mixture(layer: nn.Module, inner: dict[str, Site]) -> Mixture:
@@ -49,13 +48,16 @@ def fitting_pairs(maps: Linears) -> Pairs:
     return [(u, d) for u, d in permutations(near, 2) if fits(maps[u], maps[d])]
 
 
+def in_order(pairs: Pairs, maps: Linears) -> Pairs:
+    """The pairs whose up map is declared first."""
+    places = {path: place for place, path in enumerate(maps)}
+    return [(up, down) for up, down in pairs if places[up] < places[down]]
+
+
 def widening(pairs: Pairs, maps: Linears) -> Pairs:
-    """The pairs that look most like an FFN: up comes first, and is no bottleneck."""
-    order = list(maps)
-    wide = {
-        path for path, each in maps.items() if shape_of(each)[1] > shape_of(each)[0]
-    }
-    return [(u, d) for u, d in pairs if d in wide and order.index(u) < order.index(d)]
+    """The pairs that look most like an FFN: in order, and no bottleneck."""
+    wide = {k for k, each in maps.items() if shape_of(each)[1] > shape_of(each)[0]}
+    return [(up, down) for up, down in in_order(pairs, maps) if down in wide]
 
 
 def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Mixture]:
@@ -64,27 +66,28 @@ def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Mi
     held = Counter(each for path in [*inner, *matrices] for each in _holders(path))
     lists: dict[str, tuple[Site, ...]] = defaultdict(tuple)
     for path, site in inner.items():  # pass over a module that only wraps the FFN
-        lists[next((each for each in _holders(path) if held[each] > 1), "")] += (site,)
-    near = (k for k, each in matrices.items() if each.ndim == 2 and k.count(".") < 4)
+        shared_with_others = (each for each in _holders(path) if held[each] > 1)
+        lists[next(shared_with_others, path.rpartition(".")[0])] += (site,)
+    near = [k for k, each in matrices.items() if each.ndim == 2 and k.count(".") < 4]
+    # Many matrices have one row. Only a name makes that a router of one expert.
+    near = [k for k in near if len(matrices[k]) > 1 or ROUTER_NAME.search(child_of(k))]
+    shapes = {matrices[path].shape for path in near}
+    sets = {shape: [*_expert_sets(lists, matrices, *shape)] for shape in shapes}
     # Attention can hold a matrix of the router's shape, but never holds it alone.
     for router in sorted(near, key=lambda path: held_by[child_of(path)]):
-        count, d_model = matrices[router].shape
-        if count < 2:
-            continue
-        for holders, stacks, experts in _expert_sets(lists, matrices, count, d_model):
+        for holders, stacks, experts in sets[matrices[router].shape]:
             if child_of(router) in holders:
                 continue
             others = held_by.keys() - {*holders, child_of(router)}
             alone = all(held_by[child] < 2 for child in others)
             shared = tuple(s for s in inner.values() if alone and s not in experts)
-            path = holders.pop() if len(holders) == 1 else ""
+            path = min(holders) if len(holders) == 1 else ""
             yield Mixture(path, router, stacks, experts, shared, alone)
 
 
-def _holders(path: str) -> Iterator[str]:
+def _holders(path: str) -> list[str]:
     """The paths above this one, the nearest first."""
-    while path := path.rpartition(".")[0]:
-        yield path
+    return [path.rsplit(".", n + 1)[0] for n in range(path.count("."))]
 
 
 def _expert_sets(
@@ -106,5 +109,5 @@ def _expert_sets(
 def _is_stack(path: str, weight: Tensor, count: int, d_model: int) -> bool:
     if weight.ndim == 2 and not path.endswith("weight"):  # DBRX: (E · d_ff, d_model)
         d_ff, rest = divmod(len(weight), count)
-        return weight.shape[1] == d_model and d_ff > 1 and not rest
+        return weight.shape[1] == d_model and min(count, d_ff) > 1 and not rest
     return weight.ndim == 3 and len(weight) == count and weight.is_floating_point()

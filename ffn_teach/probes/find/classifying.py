@@ -8,32 +8,26 @@ are meant as an FFN, and whether what is not understood is refused.
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch import nn
 
-from ffn_teach.probes.find.candidates import ATTENTION_NAME, Pairs, fits
-from ffn_teach.probes.find.parts import Linears, shape_of
+from ffn_teach.probes.find.candidates import ATTENTION_NAME, ROUTER_NAME, Pairs, fits
+from ffn_teach.probes.find.parts import Linears, shape_of, stated_shape
 from ffn_teach.probes.find.tracing import Pick, Wiring
 from ffn_teach.probes.site import UNCALLED, Maps, Mixture, child_of
 
-FFN_NAME = re.compile(r"(mlp|ffn|\bff|feed_?forward|moe(block|layer)?|experts?)$", re.I)
-ROUTER_NAME = re.compile(r"gat(e|ing)|rout", re.I)
+FFN_NAME = re.compile(
+    r"(mlp|ffn|\bff|feed_?forward|moe(block|layer)?|experts?|actdense)$", re.I
+)
+LISTS = nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict
 
 
 class Doubt(NamedTuple):
     """Why a module is refused, unless some site turns out to hold all of ``weights``."""
 
     fault: str
-    weights: Collection[object]
-
-
-@dataclass
-class Verdict:
-    ffns: list[Maps] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
-    mixes_tokens: bool = False  # it is attention, or Mamba
+    weights: Collection[object] = (None,)  # which no site holds
 
 
 def named_like_ffn(name: str, module: nn.Module) -> bool:
@@ -57,55 +51,74 @@ def wired_ffns(
             continue
         d_model, d_ff = shape_of(maps[down])
         residual = "" in sources and d_ff == d_model
-        gain = name and _is_gain(d_model, d_ff)
+        gain = d_model >= 16 * d_ff and not _in_an_ffns_place(name, module, ups)
         meant = d_ff >= d_model and (not name or named_like_ffn(name, module))
         factors = wiring.is_linear(ups, down) and not meant  # as in LoRA
         if not (residual or gain or factors):
-            found.append(Maps(ups, down, wiring.alone))
+            found.append(as_traced(name, module, Maps(ups, down), wiring))
     return found
+
+
+def as_traced(name: str, module: nn.Module, maps: Maps, wiring: Wiring) -> Maps:
+    alone = wiring.alone or named_like_ffn(name, module)
+    return maps._replace(alone=alone, leaks=wiring.goes_round(maps.ups, maps.down))
+
+
+def _in_an_ffns_place(name: str, module: nn.Module, ups: tuple[str, ...]) -> bool:
+    """Anywhere else, a very narrow pair of maps computes a scale for other values."""
+    named = named_like_ffn(name, module) or any(map(FFN_NAME.search, name.split(".")))
+    return "norm" not in name and (
+        not name or named or ups[1:] != () or _is_block(module)
+    )
+
+
+def _is_block(module: nn.Module) -> bool:
+    return any(map(ATTENTION_NAME.search, dict(module.named_children())))
+
+
+def only_pair(module: nn.Module, pairs: Pairs, wiring: Wiring) -> list[Maps]:
+    """A block that cannot be run alone, and has one pair beside its attention."""
+    if len(pairs) != 1 or not _is_block(module):
+        return []
+    ((up, down),) = pairs
+    untraced = down not in wiring.sources and not wiring.uncalled & {up, down}
+    return [Maps((up,), down, alone=False)] if untraced else []
 
 
 def unwired_pairs(
     module: nn.Module, maps: Linears, wide: Pairs, wiring: Wiring, streams: set[int]
-) -> Verdict:
+) -> Iterator[Doubt]:
     """Account for maps that widen and narrow, where the trace showed no FFN.
 
     ``streams`` are the model's token widths. Widening to one makes no hidden layer.
     """
-    verdict = Verdict()
-    block = any(map(ATTENTION_NAME.search, dict(module.named_children())))
     for down in dict.fromkeys(down for _, down in wide):
-        ups = tuple(up for up, other in wide if other == down)
+        ups = [up for up, other in wide if other == down]
         weights = {p for path in [*ups, down] for p in maps[path].parameters()}
-        mixes, hidden = (
-            wiring.mixes_tokens(down),
-            shape_of(maps[down])[1] not in streams,
-        )
         uncalled = [path for path in [*ups, down] if path in wiring.uncalled]
-        if uncalled and hidden and not mixes:
-            verdict.doubts.append(Doubt(UNCALLED.format(uncalled[0]), weights))
-        elif block and down not in wiring.sources and len(wide) == 1:  # its only FFN
-            verdict.ffns.append(Maps(ups, down, alone=False, traced=False))
-        elif mixes and weights < set(module.parameters()):
-            verdict.mixes_tokens = True
-        elif hidden and not wiring.reads_one_token(down):
-            verdict.doubts.append(Doubt(_ask_for_names(ups, down, wiring), weights))
-    return verdict
+        names = f"up={ups[-1]!r}, down={down!r}"
+        if len(ups) == 2:
+            names = f"gate={ups[0]!r}, {names}"
+        if len(ups) > 2 or len(wide) > len(ups):  # any advice would be a guess
+            names = "its maps' paths as up=, down= and any gate="
+        advice = f"If it is an FFN, pass {names}"
 
-
-def _ask_for_names(ups: tuple[str, ...], down: str, wiring: Wiring) -> str:
-    fault = "mixes tokens" if wiring.mixes_tokens(down) else "cannot be run alone"
-    if wiring.error and not wiring.mixes_tokens(down):
-        fault += f" ({type(wiring.error).__name__}: {wiring.error!s:.200})"
-    names = f"up={ups[-1]!r}, down={down!r}"
-    if len(ups) > 1:
-        names = f"gate={ups[0]!r}, {names}"
-    return f"widens and narrows, but {fault}. If it is an FFN, pass {names}"
+        if shape_of(maps[down])[1] in streams:
+            continue
+        if wiring.mixes_tokens(down):
+            if weights == set(module.parameters()):  # else it is attention, or Mamba
+                yield Doubt(f"widens and narrows, but mixes tokens. {advice}", weights)
+        elif uncalled:
+            yield Doubt(UNCALLED.format(uncalled[0]), weights)
+        elif down not in wiring.sources:
+            fault = f"widens and narrows, but cannot be run alone{wiring.error}"
+            yield Doubt(f"{fault}. {advice}", weights)
 
 
 def fault_in_names(named: Maps, maps: Linears, wiring: Wiring) -> str | None:
     """How the trace contradicts the maps that the reader named, if it does."""
-    if uncalled := sorted(wiring.uncalled & {*named.ups, named.down}):
+    uncalled = sorted(wiring.uncalled & {*named.paths})
+    if uncalled:
         return UNCALLED.format(uncalled[0])
     if not wiring.reads_one_token(named.down):
         return None
@@ -123,7 +136,7 @@ def fault_in_router(
     if pick:
         return "picks more experts than it uses. Give its topk the number that it uses"
     router = child_of(mixture.router)
-    if not (mixture.experts and ROUTER_NAME.search(router)):
+    if len(mixture.experts) < 2 or not ROUTER_NAME.search(router):
         return None
     pattern = re.sub(r"\.\d+\.", ".*.", f"{name}.{router}".lstrip("."))
     return (
@@ -133,11 +146,30 @@ def fault_in_router(
     )
 
 
+def doubts_by_lists(module: nn.Module) -> Iterator[Doubt]:
+    """A router beside one list for each matrix: no module there is an expert."""
+    lists, choices = {}, set[int]()
+    for key, child in module.named_children():
+        if isinstance(child, LISTS):
+            matrices = sum(weight.ndim == 2 for weight in child.parameters())
+            lists[key] = len(child) if matrices == len(child) else 0
+        elif ROUTER_NAME.search(key):
+            choices.update(stated_shape(child)[:1])
+    keys = [key for key, count in lists.items() if count in choices]
+    if len(keys) > 1:
+        yield Doubt(
+            f"keeps its {lists[keys[0]]} experts as a list for each matrix "
+            f"({', '.join(keys)}), so no module is one expert. Put each expert's "
+            f"maps in a module of its own, and those modules in one nn.ModuleList"
+        )
+
+
 def doubts_by_name(name: str, module: nn.Module, maps: Linears) -> Iterator[Doubt]:
     """A module that is called an FFN must be explained by some site."""
     named = named_like_ffn(name, module)
-    if named and not _has_other_job(module, maps):
-        matrices = [p for p in module.parameters() if p.ndim > 1]
+    if named and "norm" not in name and not _projects(module, maps):
+        held = module.named_parameters()
+        matrices = [p for path, p in held if p.ndim > 1 and "norm" not in path]
         yield Doubt("is not wired as an FFN is", matrices)
     if named or type(module).forward.__module__.startswith("ffn_teach.fast"):
         buffers = [b for b in module.buffers(recurse=False) if b.ndim == 2]
@@ -150,13 +182,8 @@ def is_quantised(linear: nn.Module) -> bool:
     return not any(p.ndim > 1 and p.is_floating_point() for p in linear.parameters())
 
 
-def _has_other_job(module: nn.Module, maps: Linears) -> bool:
-    """Whether it projects to another width, as a vision tower's end does, or is a gain."""
-    if not maps or any(p.ndim > 2 for p in module.parameters()):
-        return False
-    shapes = [*map(shape_of, maps.values())]
-    return shapes[0][1] != shapes[-1][0] or _is_gain(*shapes[-1])
-
-
-def _is_gain(d_model: int, d_ff: int) -> bool:
-    return d_model >= 16 * d_ff  # so narrow a pair computes a scale for other values
+def _projects(module: nn.Module, maps: Linears) -> bool:
+    """Whether it ends at another width, as a vision tower's end does."""
+    shapes = [shape_of(each) for path, each in maps.items() if "norm" not in path]
+    stacked = any(p.ndim > 2 for p in module.parameters())
+    return bool(shapes) and not stacked and shapes[0][1] != shapes[-1][0]

@@ -10,10 +10,11 @@ from fnmatch import fnmatchcase
 from torch import nn
 
 from ffn_teach.layers import MoELayer
-from ffn_teach.probes.find import candidates, classifying, tracing
+from ffn_teach.probes.find import candidates, classifying
 from ffn_teach.probes.find.classifying import Doubt
-from ffn_teach.probes.find.parts import Linears, maps_in, shape_of
+from ffn_teach.probes.find.parts import Linears, stated_shape
 from ffn_teach.probes.find.sites import dense_site, moe_site
+from ffn_teach.probes.find.tracing import Tracer
 from ffn_teach.probes.site import Maps, Origin, Site, child_of
 
 IN_ATTENTION = re.compile(r"att(entio)?n(\.[a-z_]+)*$", re.I)
@@ -22,6 +23,8 @@ IN_ATTENTION = re.compile(r"att(entio)?n(\.[a-z_]+)*$", re.I)
 class UnknownFFNError(ValueError):
     """A module looks like an FFN, but its parts cannot be told from its structure."""
 
+    paths: Sequence[str] = ()  # of every module at fault
+
 
 class Search:
     """One search of one model. ``named`` holds the maps that the reader named."""
@@ -29,12 +32,11 @@ class Search:
     def __init__(
         self, model: nn.Module, named: Maps | None, ignore: Sequence[str]
     ) -> None:
-        self.origin = Origin(model)
+        self.origin, self.tracer = Origin(model), Tracer()
         self.named, self.ignore, self.found_named = named, ignore, False
         self.seen: set[nn.Module] = set()
         self.taken: set[object] = set()  # the weights that need no more explaining
         self.streams: set[int] = set()  # the d_model of each site
-        self.mixers: set[str] = set()  # kinds that proved to mix tokens: slow to run
         self.doubts: list[tuple[str, nn.Module, Doubt]] = []
 
     def run(self) -> list[Site]:
@@ -43,8 +45,7 @@ class Search:
         self.taken.update(p for p in model.parameters() if not p.numel())
         sites = self.visit("", model)
         if self.named and not self.found_named:
-            paths = [*self.named.ups, self.named.down]
-            raise ValueError(f"no module holds linear maps at {paths}")
+            raise ValueError(f"no module holds linear maps at {[*self.named.paths]}")
         self.refuse_doubts()
         return sites
 
@@ -56,10 +57,14 @@ class Search:
         if any(fnmatchcase(name, pattern) for pattern in self.ignore):
             self.taken.update(module.parameters())
             return []
-        if own := candidates.own_layer(module):
+        if not stated_shape(module) and self.tracer.is_map(module):
+            return []  # what is inside a map's wrapper is part of that map
+        prefix, maps = f"{name}." if name else "", self.tracer.maps_in(module)
+        own = candidates.own_layer(module, maps)
+        if own:
             return self.claim([dense_site(self.origin, name, module, own)])
 
-        prefix, maps = f"{name}." if name else "", maps_in(module)
+        self.doubt(name, module, classifying.doubts_by_lists(module))
         sites = self.claim(self.named_ffn(name, module, maps))
         for key, child in module.named_children():
             sites += self.visit(prefix + key, child)
@@ -83,31 +88,26 @@ class Search:
         wide = candidates.widening(pairs, maps)
         pairs = wide if beside else pairs
         # A pair within one child was traced with that child.
-        if (
-            all(child_of(u) == child_of(d) for u, d in pairs)
-            or repr(module) in self.mixers
-        ):
+        if all(child_of(u) == child_of(d) for u, d in pairs):
             return []
 
-        wiring = tracing.trace_maps(module, maps, pairs)
+        wiring = self.tracer.wiring(module, maps, pairs)
 
         ffns = classifying.wired_ffns(name, module, maps, pairs, wiring)
         if not (ffns or beside):
-            verdict = classifying.unwired_pairs(
-                module, maps, wide, wiring, self.streams
+            ffns = classifying.only_pair(
+                module, wide or candidates.in_order(pairs, maps), wiring
             )
-            ffns = verdict.ffns
-            self.doubt(name, module, verdict.doubts)
-            if verdict.mixes_tokens:
-                self.mixers.add(repr(module))
+        if not (ffns or beside):
+            doubts = classifying.unwired_pairs(module, maps, wide, wiring, self.streams)
+            self.doubt(name, module, doubts)
 
-        if len(ffns) == 1:
-            return [dense_site(self.origin, name, module, ffns[0], beside)]
-        paths = {f"{name}.{each.ups[0]}".lstrip("."): each for each in ffns}
-        return [
-            dense_site(self.origin, path, module, each, True)
-            for path, each in paths.items()
-        ]
+        sites, sole = [], len(ffns) == 1
+        for each in ffns:
+            path = name if sole else f"{name}.{each.ups[0]}".lstrip(".")
+            each = each._replace(alone=each.alone and sole and not beside)
+            sites.append(dense_site(self.origin, path, module, each))
+        return sites
 
     def mixture(
         self, name: str, module: nn.Module, inner: dict[str, Site]
@@ -118,31 +118,27 @@ class Search:
         held = module.named_parameters()
         free: dict = {k: p for k, p in held if p.ndim > 1 and p not in self.taken}
         for mixture in candidates.mixtures(inner, free):
-            pick = tracing.trace_router(module, mixture)
+            pick = self.tracer.pick(module, mixture)
             if pick and pick.all_used:
                 return [moe_site(self.origin, name, module, mixture, pick.top_k)]
-            if fault := classifying.fault_in_router(name, mixture, pick, self.ignore):
+            fault = classifying.fault_in_router(name, mixture, pick, self.ignore)
+            if fault:
                 self.doubt(name, module, [Doubt(fault, [free[mixture.router]])])
         return []
 
     def named_ffn(self, name: str, module: nn.Module, maps: Linears) -> list[Site]:
-        if not (named := self.named) or not {*named.ups, named.down} <= maps.keys():
+        named = self.named
+        if not named or not {*named.paths} <= maps.keys():
             return []
-        self.found_named, down = True, maps[named.down]
-        if not all(candidates.fits(maps[up], down) for up in named.ups):
+        self.found_named, pairs = True, [(up, named.down) for up in named.ups]
+        if not all(candidates.fits(maps[up], maps[down]) for up, down in pairs):
             raise _refusal(name, module, "has maps whose shapes make no FFN as named")
-        wiring = tracing.Wiring(module, shape_of(down)[0])
-        if fault := classifying.fault_in_names(named, maps, wiring):
+        wiring = self.tracer.wiring(module, maps, pairs)
+        fault = classifying.fault_in_names(named, maps, wiring)
+        if fault:
             raise _refusal(name, module, fault)
-        traced = wiring.reads_one_token(named.down)
-        return [
-            dense_site(
-                self.origin,
-                name,
-                module,
-                named._replace(alone=wiring.alone, traced=traced),
-            )
-        ]
+        named = classifying.as_traced(name, module, named, wiring)
+        return [dense_site(self.origin, name, module, named)]
 
     def claim(self, sites: list[Site]) -> list[Site]:
         for site in sites:
@@ -151,8 +147,7 @@ class Search:
             down = "" if site.kind == "moe" else site.maps.down
             if classifying.is_quantised(site.module.get_submodule(down)):
                 fault = "is quantised, so it cannot be counted. Load it unquantised"
-                never_settled = Doubt(fault, weights=[object()])
-                self.doubt(site.name, site.module, [never_settled])
+                self.doubt(site.name, site.module, [Doubt(fault)])
         return sites
 
     def doubt(self, name: str, module: nn.Module, doubts: Iterable[Doubt]) -> None:
@@ -171,7 +166,9 @@ class Search:
         for name, (module, fault) in faults.items():
             if name:
                 fault += f". To leave it out, pass ignore={[*self.ignore, *faults]}"
-            raise _refusal(name, module, fault)
+            error = _refusal(name, module, fault)
+            error.paths = list(faults)
+            raise error
 
 
 def _refusal(name: str, module: nn.Module, fault: str) -> UnknownFFNError:

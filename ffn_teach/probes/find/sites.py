@@ -1,47 +1,43 @@
 """Stage 4: a site for each FFN, with its widths and the weights that are its own."""
 
-from typing import Any
-
 from torch import nn
 
-from ffn_teach.probes.find.classifying import named_like_ffn
-from ffn_teach.probes.find.parts import shape_of, weights_in
-from ffn_teach.probes.site import Maps, Mixture, Origin, Site, child_of
+from ffn_teach.layers import MoELayer
+from ffn_teach.probes.find.parts import norms_in, shape_of
+from ffn_teach.probes.site import Maps, Mixture, Origin, Site, child_of, weights_of
 
 
-def dense_site(
-    origin: Origin, name: str, module: nn.Module, maps: Maps, beside: bool = False
-) -> Site:
-    """``beside`` says that the module holds other FFNs too."""
-    alone = not beside and (maps.alone or named_like_ffn(name, module))
-    linears = nn.ModuleList(map(module.get_submodule, [*maps.ups, maps.down]))
-    *ups, (d_model, d_ff) = map(shape_of, linears)
+def dense_site(origin: Origin, name: str, module: nn.Module, maps: Maps) -> Site:
+    *ups, (d_model, d_ff) = (shape_of(module.get_submodule(p)) for p in maps.paths)
     kind = "gated" if sum(rows for rows, _ in ups) > d_ff else "plain"
-    weights, maps = weights_in(module if alone else linears), maps._replace(alone=alone)
-    return Site(name, kind, d_model, d_ff, module, tuple(weights), maps, origin)
+    weights = tuple(_without_norms(module, maps).values())
+    return Site(name, kind, d_model, d_ff, module, weights, maps, origin)
 
 
 def moe_site(
     origin: Origin, name: str, module: nn.Module, mixture: Mixture, top_k: int
 ) -> Site:
-    child = {weight: child_of(path) for path, weight in module.named_parameters()}
     count, d_model = module.get_parameter(mixture.router).shape
-    holders, weights = (
-        {mixture.path, *map(child_of, mixture.stacks)},
-        weights_in(module),
-    )
-    routed = [p for p in weights if child[p] in holders]
+    holders = {mixture.path, *map(child_of, mixture.stacks)}
+    held = _without_norms(module, mixture)
+    routed = [weight for path, weight in held.items() if child_of(path) in holders]
     if not mixture.alone:  # the module is a whole block
         name = f"{name}.{mixture.path}".strip(".")
-        weights = routed + [p for p in weights if child[p] == child_of(mixture.router)]
     d_ff = _expert_width(module, mixture, count, d_model)
     routing = mixture, origin, count, top_k, _unused(routed, mixture, count, top_k)
-    return Site(name, "moe", d_model, d_ff, module, tuple(weights), *routing)
+    return Site(name, "moe", d_model, d_ff, module, tuple(held.values()), *routing)
 
 
-def _expert_width(module: Any, mixture: Mixture, count: int, d_model: int) -> int:
-    if not mixture.stacks:
-        return max((site.d_ff for site in mixture.experts), default=None) or module.d_ff
+def _without_norms(module: nn.Module, parts: Maps | Mixture) -> dict[str, nn.Parameter]:
+    in_norms = {weight for norm in norms_in(module) for weight in norm.parameters()}
+    return {k: p for k, p in weights_of(module, parts).items() if p not in in_norms}
+
+
+def _expert_width(module: nn.Module, mixture: Mixture, count: int, d_model: int) -> int:
+    if isinstance(module, MoELayer) and not mixture.experts:
+        return module.d_ff
+    if mixture.experts:
+        return max(site.d_ff for site in mixture.experts)
     stack = min(map(module.get_parameter, mixture.stacks), key=nn.Parameter.numel)
     # Experts may work at a narrower width than the tokens', as in Nemotron-H.
     width = d_model if d_model in stack.shape[1:] else stack.shape[-1]

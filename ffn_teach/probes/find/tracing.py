@@ -1,5 +1,6 @@
 """Stage 2: a dry run that shows which map feeds which, or which experts are chosen."""
 
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -7,9 +8,85 @@ from torch import Tensor, nn
 
 from ffn_teach.probes.choices import Choices
 from ffn_teach.probes.find.candidates import Pairs
-from ffn_teach.probes.find.dry_run import attempt, cpu_copy, noise, try_run
-from ffn_teach.probes.find.parts import Linears, features_last, maps_in, shape_of
+from ffn_teach.probes.find.dry_run import attempt, cpu_copy, noise, same, try_run
+from ffn_teach.probes.find.parts import (
+    Linears,
+    features_last,
+    shape_of,
+    stated_shape,
+    wrapped_map,
+)
 from ffn_teach.probes.site import Mixture, child_of
+
+BOOKKEEPING = vars(nn.Module()).keys()  # the attributes that every module has
+PLAIN = bool, int, float, str, type(None)
+
+
+class Tracer:
+    """Makes each trace once for all the modules that are built alike."""
+
+    def __init__(self) -> None:
+        self.known: dict[Hashable, Any] = {}
+
+    def _once(self, key: Hashable, trace: Callable, *args: Any) -> Any:
+        if key not in self.known:
+            self.known[key] = trace(*args)
+        return self.known[key]
+
+    def is_map(self, module: nn.Module) -> bool:
+        """Whether it is a linear map, or one with an adapter such as LoRA around it."""
+        return bool(stated_shape(module)) or self._once(module, self._wraps, module)
+
+    def _wraps(self, module: nn.Module) -> bool:
+        holds_map = any(map(self.is_map, module.children()))
+        inner = wrapped_map(module) if holds_map else None
+        return bool(inner and self._once(_outline(module), _passes_on, module, inner))
+
+    def maps_in(self, module: nn.Module, prefix: str = "") -> Linears:
+        found: Linears = {}
+        for key, child in module.named_children():
+            if self.is_map(child):
+                found[prefix + key] = child
+            else:
+                found |= self.maps_in(child, f"{prefix}{key}.")
+        return found
+
+    def wiring(self, module: nn.Module, maps: Linears, pairs: Pairs) -> "Wiring":
+        """The module's input has the width of some map's. A wrong one fails at once."""
+        outline, every = _outline(module), self.maps_in(module)
+        widths = sorted({shape_of(linear)[1] for linear in maps.values()})
+        for width in [*widths, shape_of(maps[pairs[0][0]])[1]]:
+            wiring = self._once((outline, width), Wiring, module, every, width)
+            if wiring.sources.keys() & {"", *(down for _, down in pairs)}:
+                break
+        return wiring
+
+    def pick(self, module: nn.Module, mixture: Mixture) -> "Pick | None":
+        key = _outline(module, but=""), mixture.router, mixture.path, mixture.stacks
+        return self._once(key, _trace_router, module, self.maps_in(module), mixture)
+
+
+def _outline(module: nn.Module, but: str = "layer_idx") -> tuple:
+    """All that a trace depends on: classes, shapes and settings, but no weights.
+
+    Attention and Mamba differ in ``layer_idx``, which is only their place in a cache.
+    """
+
+    def described(value: object) -> object:
+        if isinstance(value, nn.Module):  # one that is no child, such as a kernel
+            return type(value)
+        if isinstance(value, dict):
+            return described([*value.items()])
+        if isinstance(value, list | tuple):
+            return tuple(map(described, value))
+        return repr(value) if isinstance(value, PLAIN) else id(value)
+
+    tensors = [*module.named_parameters(), *module.named_buffers()]
+    outline: list[object] = [(path, each.shape, each.dtype) for path, each in tensors]
+    for path, part in module.named_modules():
+        names = sorted(vars(part).keys() - BOOKKEEPING - {but})
+        outline += [path, type(part), *((k, described(vars(part)[k])) for k in names)]
+    return tuple(outline)
 
 
 class FakeLinear(nn.Module):
@@ -24,12 +101,26 @@ class FakeLinear(nn.Module):
         self.seed, self.negated = seed, slice(0)  # the tokens whose answer changes
         self.input = self.output = torch.empty(0)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *_: Any) -> Tensor:
         tokens = self.turn(x).shape[:-1]
         self.input = self.turn(x).reshape(tokens.numel(), self.in_features).clone()
         self.output = noise(tokens.numel(), self.out_features, seed=self.seed)
         self.output[self.negated] *= -1
         return self.turn(self.output.clone().view(*tokens, self.out_features))
+
+
+def _passes_on(wrapper: nn.Module, inner: nn.Module) -> bool:
+    """Whether a wrapper's output is its map's, perhaps scaled, plus something else."""
+    maps = filter(stated_shape, wrapper.modules())
+    fakes = {each: FakeLinear(each, seed) for seed, each in enumerate(maps, 1)}
+    copy, fake = cpu_copy(wrapper, fakes), fakes[inner]
+    x = noise(1, 2, fake.in_features, seed=0)
+    before, fake.negated = try_run(copy, x), slice(None)
+    after = try_run(copy, x)
+    if before is None or after is None or after.shape != (1, *fake.output.shape):
+        return False
+    moved, answer = (after - before)[0], fake.output
+    return bool(moved.any()) and same(moved[0] * answer[1], moved[1] * answer[0], 1e-3)
 
 
 class Wiring:
@@ -43,11 +134,10 @@ class Wiring:
             that feed it. There, ``""`` is the input and ``None`` is another token.
         alone: Whether the whole module ran, kept its width, and mixed no tokens.
         uncalled: If it ran to its end, the maps that it never called.
-        error: If it did not, what it raised.
+        error: If it did not, what it raised, in brackets.
     """
 
-    def __init__(self, module: nn.Module, width: int) -> None:
-        maps = maps_in(module)
+    def __init__(self, module: nn.Module, maps: Linears, width: int) -> None:
         self.fakes = {k: FakeLinear(m, n) for n, (k, m) in enumerate(maps.items(), 1)}
         copy = cpu_copy(module, {maps[path]: fake for path, fake in self.fakes.items()})
         owners = {2 * place + 1: path for place, path in enumerate(["", *maps])}
@@ -69,7 +159,8 @@ class Wiring:
         self.uncalled = silent if "" in before else set()
 
     def _inputs(self, copy: nn.Module, x: Tensor) -> dict[str, Tensor]:
-        output, self.error = attempt(copy, x, norms=lambda: False)
+        output, error = attempt(copy, x, norms=lambda: False)
+        self.error = f" ({type(error).__name__}: {error!s:.200})" if error else ""
         inputs = {path: fake.input for path, fake in self.fakes.items()}
         if output is not None and output.numel() == x.numel():
             inputs[""] = output.reshape(-1, x.shape[-1])
@@ -81,22 +172,24 @@ class Wiring:
     def reads_one_token(self, path: str) -> bool:
         return path in self.sources and not self.mixes_tokens(path)
 
+    def goes_round(self, ups: tuple[str, ...], down: str) -> bool:
+        """Whether the ups' answers reach the output by a way that misses ``down``."""
+        reached = set(ups)
+        for _ in self.sources:
+            paths = filter(self.reads_one_token, self.sources)
+            fed = {path for path in paths if self.sources[path] & reached}
+            if "" in fed:
+                return True
+            reached |= fed - {down}
+        return False
+
     def is_linear(self, ups: tuple[str, ...], down: str) -> bool:
         """Whether ``down`` is given just what one map returned, perhaps scaled."""
         made, given = self.fakes[ups[0]].output, self.fakes[down].input
-        plain = len(ups) == 1 and made.shape == given.shape
-        return plain and bool(torch.cosine_similarity(made, given).abs().min() > 0.9999)
-
-
-def trace_maps(module: nn.Module, maps: Linears, pairs: Pairs) -> Wiring:
-    """The module's input has the width of some map's. A wrong one fails at once."""
-    failed = {}
-    for width in sorted({shape_of(linear)[1] for linear in maps.values()}):
-        wiring = Wiring(module, width)
-        if wiring.sources.keys() & {"", *(down for _, down in pairs)}:
-            return wiring
-        failed[width] = wiring
-    return failed[shape_of(maps[pairs[0][0]])[1]]
+        if len(ups) > 1 or made.shape != given.shape:
+            return False
+        likeness = torch.cosine_similarity(made.flatten(), given.flatten(), dim=0)
+        return bool(likeness.abs() > 0.9999)
 
 
 class Pick(NamedTuple):
@@ -110,12 +203,13 @@ class _ReachedExperts(Exception):
     """Ends a dry run before stacked experts, which are too large to run."""
 
 
-def trace_router(module: nn.Module, mixture: Mixture) -> Pick | None:
+def _trace_router(module: nn.Module, maps: Linears, mixture: Mixture) -> Pick | None:
     """``None`` if the module does not choose among these experts for each token."""
     count, d_model = module.get_parameter(mixture.router).shape
     real = {child_of(mixture.router), *map(child_of, mixture.stacks)}
-    maps = maps_in(module).items()
-    fakes = {each: FakeLinear(each) for k, each in maps if child_of(k) not in real}
+    fakes = {
+        each: FakeLinear(each) for k, each in maps.items() if child_of(k) not in real
+    }
     tokens = 6 if count == 5 else 5  # or tokens and experts could not be told apart
     copy, x = cpu_copy(module, fakes), noise(1, tokens, d_model, seed=0)
     choices, children = Choices(x, count), dict(copy.named_children())
