@@ -36,6 +36,7 @@ parts:
   - caption: Appendices
     chapters:
       - file: book/how-we-measure
+      - file: book/workbench
       - file: book/playground
       - file: book/summary
       - file: book/glossary

@@ -20,6 +20,7 @@ PARTS = [
     "central_drawing",
     "code_switch",
     "downloads",
+    "ffn_workbench",
     "maths",
     "questions",
     "search_index",
