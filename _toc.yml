@@ -18,6 +18,7 @@ parts:
       - file: book/memory
       - file: book/features
       - file: book/todays-ffns
+      - file: book/newest
       - file: book/your-model
       - file: book/surgery
   - caption: Variants on trial

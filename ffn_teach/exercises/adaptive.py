@@ -11,11 +11,6 @@ def unit_shares(width: Tensor, max_ff: int) -> Tensor:
     return (width[:, None] - torch.arange(max_ff)).clamp(0, 1)
 
 
-def flops_really_saved(widths: Tensor, max_ff: int) -> float:
-    # One matrix multiply serves the whole batch, so the widest token sets its size.
-    return 1 - widths.max().ceil().item() / max_ff
-
-
 def recall(scores: Tensor, memory: Tensor) -> Tensor:
     return scores.softmax(dim=-1) @ memory  # each token's weights sum to 1
 
@@ -31,14 +26,13 @@ def _widths() -> list[tuple]:
     return [(edges, 6), (between, 3), (torch.tensor([4.0]), 4)]
 
 
-def _batches() -> list[tuple]:
-    rows = [
-        ([3.25, 47.5, 0.75], 64),
-        ([5.25, 1.0], 10),
-        ([0.5, 2.0, 4.0], 16),
-        ([7.5], 8),
+def _reads() -> list[tuple]:
+    sizes = [(5, 4, 7), (3, 3, 3), (1, 6, 2)]
+    far_apart = torch.randn(3, 4) + torch.tensor([[0.0], [-200.0], [200.0]])
+    return [
+        *(normal((t, s), (s, f), learnt=True) for t, s, f in sizes),
+        (far_apart, torch.randn(4, 5)),
     ]
-    return [(torch.tensor(widths), max_ff) for widths, max_ff in rows]
 
 
 EXERCISES = [
@@ -61,33 +55,16 @@ EXERCISES = [
         },
     ),
     Exercise(
-        flops_really_saved,
-        on(_batches),
-        {
-            "That is the saving by mean width. The widest token sets the size.": (
-                lambda w, n: 1 - w.mean() / n
-            ),
-            "A unit that passes in part must still be computed: round up.": (
-                lambda w, n: 1 - w.max() / n
-            ),
-            "That is the share that is spent, not the share that is saved.": (
-                lambda w, n: 1 - flops_really_saved(w, n)
-            ),
-        },
-    ),
-    Exercise(
         recall,
-        on(
-            lambda: [
-                normal((t, s), (s, f), learnt=True)
-                for t, s, f in [(5, 4, 7), (3, 3, 3), (1, 6, 2)]
-            ]
-        ),
+        on(_reads),
         {
             "The softmax runs over tokens, so they compete. Run it over slots.": (
                 lambda s, m: s.softmax(dim=0) @ m
             ),
             "The softmax is missing.": lambda s, m: s @ m,
+            "The exponential overflows on a large logit. Use softmax, which does not.": (
+                lambda s, m: s.exp() / s.exp().sum(dim=-1, keepdim=True) @ m
+            ),
             "That takes the best slot alone. Blend them all.": (
                 lambda s, m: m[s.argmax(dim=-1)]
             ),

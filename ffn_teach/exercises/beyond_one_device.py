@@ -15,11 +15,6 @@ def all_reduce(partials: list[Tensor], b_2: Tensor) -> Tensor:
     return torch.stack(partials).sum(dim=0) + b_2  # the bias once, after the sum
 
 
-def ring_bytes(tokens: int, d_model: int, ranks: int) -> float:
-    size = tokens * d_model * 2
-    return 2 * (ranks - 1) * size / ranks  # round the ring twice: to sum, and to share
-
-
 EXERCISES = [
     Exercise(
         shard,
@@ -62,21 +57,6 @@ EXERCISES = [
                 lambda parts, b: sum(parts) / len(parts) + b
             ),
             "The bias is missing.": lambda parts, b: sum(parts),
-        },
-    ),
-    Exercise(
-        ring_bytes,
-        on(lambda: [(1600, 512, 8), (10, 64, 2), (6, 10, 3), (4, 8, 1)]),
-        {
-            "That is half: count two trips round the ring, and 2 bytes a number.": (
-                lambda t, d, n: ring_bytes(t, d, n) / 2
-            ),
-            "That sends the whole tensor in each step. A step sends one piece.": (
-                lambda t, d, n: ring_bytes(t, d, n) * n
-            ),
-            "A trip has ranks − 1 steps: a rank sends nothing to itself.": (
-                lambda t, d, n: 4 * t * d
-            ),
         },
     ),
 ]

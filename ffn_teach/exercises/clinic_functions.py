@@ -82,8 +82,11 @@ def _layers_and_tokens() -> list[tuple]:
 
 def _routers() -> list[tuple]:
     opposite = [torch.tensor([[p, 1 - p]] * 4) for p in (0.75, 0.25)]
-    drawn = [torch.randn(shape).softmax(dim=2) for shape in [(3, 9, 4), (1, 5, 3)]]
-    return [(opposite,), *(([p.requires_grad_() for p in each],) for each in drawn)]
+    drawn = [
+        [torch.randn(n, experts).softmax(dim=1).requires_grad_() for n in tokens]
+        for tokens, experts in [([9, 9, 9], 4), ([5], 3), ([3, 20], 5)]
+    ]
+    return [(layers,) for layers in [opposite, *drawn]]
 
 
 def _loads() -> list[tuple]:
@@ -133,7 +136,7 @@ EXERCISES = [
         measure_activity,
         on(_layers_and_tokens),
         {
-            "Some of those zeros are not the activation's.": (
+            "Some of those zeros are not the ReLU's.": (
                 lambda f, x: (f.dropout(f.w_1(x).relu()) != 0).float().mean()
             )
         },

@@ -1,16 +1,9 @@
 """Exercises for "More features than units"."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from ffn_teach.exercises.checker import Exercise, on
-
-
-def facts_that_fit(d_model: int, d_ff: int, choices: int) -> float:
-    parameters = 2 * d_model * d_ff + d_ff + d_model
-    return 2 * parameters / math.log2(choices)  # bits of room, over bits a fact
 
 
 def interference(w: Tensor) -> Tensor:
@@ -59,24 +52,6 @@ def _each_alone(w_2: Tensor, keys: Tensor, values: Tensor, moments: Tensor) -> T
 
 
 EXERCISES = [
-    Exercise(
-        facts_that_fit,
-        on(lambda: [(16, 32, 16), (768, 3072, 50257), (4, 1, 2), (5, 3, 3)]),
-        {
-            "A fact costs log2(choices) bits, not one bit for each choice.": (
-                lambda d, f, n: 2 * facts_that_fit(d, f, 4) / n
-            ),
-            "That is the natural logarithm. Bits need math.log2.": (
-                lambda d, f, n: facts_that_fit(d, f, n) / math.log(2)
-            ),
-            "The biases are parameters too.": (
-                lambda d, f, n: 4 * d * f / math.log2(n)
-            ),
-            "Each parameter holds 2 bits, not 1.": (
-                lambda d, f, n: facts_that_fit(d, f, n) / 2
-            ),
-        },
-    ),
     Exercise(
         interference,
         on(

@@ -6,13 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ffn_teach.exercises.checker import Exercise, MistakeError, normal, on, whole
+from ffn_teach.exercises.checker import Exercise, MistakeError, normal, on
 from ffn_teach.layers import PositionwiseFeedForward
-
-
-def largest_useful_rank(d_in: int, d_out: int) -> int:
-    # The factors hold rank · (d_in + d_out) weights, which must be below d_in · d_out.
-    return (d_in * d_out - 1) // (d_in + d_out)
 
 
 def factors(weight: Tensor, rank: int) -> tuple[Tensor, Tensor]:
@@ -65,19 +60,6 @@ def _weights_alone(layers: list[Any]) -> list[nn.Module]:
 
 
 EXERCISES = [
-    Exercise(
-        largest_useful_rank,
-        on(lambda: [(512, 2048), (64, 64), (10, 30), (6, 3), (7, 2)], whole),
-        {
-            "At 64 × 64, your rank only breaks even. It must save something.": (
-                lambda a, b: a * b // (a + b)
-            ),
-            "That is the matrix's full rank, at which the factors cost more.": min,
-            "The factors are d_in × rank and rank × d_out: use both sizes.": (
-                lambda a, b: min(a, b) // 2
-            ),
-        },
-    ),
     Exercise(
         factors,
         on(_matrices, _product),

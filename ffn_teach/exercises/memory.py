@@ -59,13 +59,13 @@ EXERCISES = [
             "You took a row of w_2. A unit writes with a column.": (
                 lambda w, head, u, n: promoted(w.T, head, u, n)
             ),
-            "Return the tokens' ids, not their scores.": (
+            "Return the tokens' ids, not their logits.": (
                 lambda w, head, u, n: (head @ w[:, u]).topk(n).values
             ),
             "Those are the tokens that it lowers most. Sort the other way.": (
                 lambda w, head, u, n: promoted(-w, head, u, n)
             ),
-            "A large negative score lowers a token. Do not take the magnitude.": (
+            "A large negative logit lowers a token. Do not take the magnitude.": (
                 lambda w, head, u, n: (head @ w[:, u]).abs().topk(n).indices
             ),
         },

@@ -11,11 +11,6 @@ def trivial_accuracy(train_labels: Tensor, held_out_labels: Tensor) -> float:
     return (held_out_labels == commonest).float().mean().item()
 
 
-def matched_d_model(d_model: int, ratio: int) -> float:
-    # Solve (4 + 2 · ratio) · d² = 12 · d_model² for d.
-    return d_model * (12 / (4 + 2 * ratio)) ** 0.5
-
-
 def margin(these: Tensor, those: Tensor) -> float:
     gaps = these - those  # a seed's luck is in both runs, and cancels
     return 2.776 * gaps.std().item() / len(gaps) ** 0.5
@@ -49,21 +44,6 @@ EXERCISES = [
             ),
             "That is a uniform guess. The classes are not equally common.": (
                 lambda a, b: 1 / len(a.unique())
-            ),
-        },
-    ),
-    Exercise(
-        matched_d_model,
-        on(lambda: [(512, 2), (64, 8), (100, 4), (48, 1)]),
-        {
-            "You matched the FFN alone. Attention's weights change too.": (
-                lambda d, r: d * (4 / r) ** 0.5
-            ),
-            "Weights grow with the square of d_model: take a root.": (
-                lambda d, r: d * 12 / (4 + 2 * r)
-            ),
-            "It is upside down: a wider FFN needs a smaller d_model.": (
-                lambda d, r: d * ((4 + 2 * r) / 12) ** 0.5
             ),
         },
     ),

@@ -10,12 +10,6 @@ from torch.overrides import TorchFunctionMode
 from ffn_teach.exercises.checker import Exercise, MistakeError, on
 
 
-def least_seconds(tokens: int, weights: int, flops: float, bandwidth: float) -> float:
-    computing = 2 * tokens * weights / flops
-    reading = 2 * weights / bandwidth  # once, however many tokens there are
-    return max(computing, reading)  # the two overlap
-
-
 def active_only(hidden: Tensor, w_2: Tensor) -> Tensor:
     active = hidden.nonzero()[:, 0]
     return w_2[:, active] @ hidden[active]
@@ -85,36 +79,15 @@ def _unordered(chosen: Tensor, num_experts: int) -> tuple[Tensor, Tensor]:
 
 EXERCISES = [
     Exercise(
-        least_seconds,
-        on(
-            lambda: [
-                (1, 10**8, 1e14, 1e12),
-                (4000, 10**8, 1e14, 1e12),
-                (3, 50, 70.0, 20.0),
-            ]
-        ),
-        {
-            "That is the arithmetic alone. With few tokens, reading takes longer.": (
-                lambda t, w, f, b: 2 * t * w / f
-            ),
-            "Reading and computing overlap: take the longer, not the sum.": (
-                lambda t, w, f, b: 2 * t * w / f + 2 * w / b
-            ),
-            "The weights are read once for the whole batch, not once a token.": (
-                lambda t, w, f, b: 2 * t * w / b
-            ),
-        },
-    ),
-    Exercise(
         active_only,
         _skipping_trial,
         {
             "The result is right, but the inactive columns were read: multiplying by "
             "zero is still multiplying.": lambda h, w: w @ h,
-            "You added the active columns without their strengths.": (
+            "You added the active columns without their activations.": (
                 lambda h, w: w[:, h != 0].sum(dim=1)
             ),
-            "A negative value is active too.": lambda h, w: active_only(h.relu(), w),
+            "A negative activation counts too.": lambda h, w: active_only(h.relu(), w),
             "You took rows of w_2. A unit has a column.": (
                 lambda h, w: h[h != 0] @ w[h != 0]
             ),

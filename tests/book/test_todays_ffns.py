@@ -3,7 +3,7 @@
 import pytest
 import transformers
 
-from ffn_teach.display.tables import Cell, pair_html, sortable_html
+from ffn_teach.figures.tables import Cell, pair_html, sortable_html
 from ffn_teach.lab import passages
 from tests.book.helpers import edited, read_notebook, run_notebook
 from tests.helpers import GPT2
@@ -49,6 +49,36 @@ def test_any_two_rows_stand_side_by_side(visit, tmp_path):
     assert not seen.problems
 
 
+def test_the_pair_is_kept_after_back(visit, tmp_path):
+    page = opened(visit, tmp_path, pair_html(HEADER, ROWS, "b", "c")).page
+    page.get_by_label("second model").select_option(label=ODD)
+    page.goto("about:blank")
+    page.go_back()
+    page.locator("tbody td", has_text="900M").wait_for(timeout=5000)
+    assert page.locator("option:checked").all_text_contents() == ["b", ODD]
+    assert column(page, 3) == ["900M", ODD]
+
+
+def test_a_number_is_whole_or_hidden_beside_the_pinned_column(visit, tmp_path):
+    html = sortable_html(["model", *"abcdefgh"], [["a long name", *[18_432] * 8]])
+    page = opened(visit, tmp_path, f'<div style="width:300px">{html}</div>').page
+    seen = """async (table, by) => {
+        table.scrollLeft = by;
+        await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+        const [name, ...cells] = table.querySelectorAll('td');
+        const edge = name.getBoundingClientRect().right;
+        return cells.map((cell) => [
+            cell.getBoundingClientRect().left - edge,
+            getComputedStyle(cell).color !== 'rgba(0, 0, 0, 0)',
+        ]);
+    }"""
+    for by in [15, 40, 1000, 0]:
+        cells = page.locator(".ffn-table").evaluate(seen, by)
+        assert all(shown for clear_by, shown in cells if clear_by >= 0)
+        assert not any(shown for clear_by, shown in cells if clear_by < -3)
+        assert all(shown for _, shown in cells) == (by == 0)
+
+
 def test_a_bad_table_names_its_cause():
     with pytest.raises(ValueError, match="lengths"):
         sortable_html(HEADER, [["too", "short"]])
@@ -75,7 +105,7 @@ def test_the_chapter_takes_a_config_a_model_and_texts(hub, tmp_path):
         notebook = edited(notebook, old, new)
     notebook.cells[-1].update(cell_type="code", outputs=[], execution_count=None)
     notebook.cells[-1].source = (
-        "trend(), serving('<mine>')\n"
+        "trend(), serving('<mine>'), serving('GPT-2')\n"
         "print(ROWS[-1][0].text, ROWS[-1][6].text, np.shape(yours['passage_shares']))"
     )
     assert run_notebook(notebook, tmp_path).endswith("<mine> 8 (2, 3, 8)\n")

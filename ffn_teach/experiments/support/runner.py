@@ -57,6 +57,7 @@ NAMES = [
     "surgery_upcycle",
     "surgery_text",
     "surgery_time",
+    "speed_races",
     "playground",
 ]
 

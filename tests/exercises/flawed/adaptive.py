@@ -8,15 +8,11 @@ FLAWED = {
         lambda w, n: (w[:, None] - torch.arange(n)).sigmoid(),
         lambda w, n: unit_shares(w, n).squeeze(),
     ],
-    "flops_really_saved": [
-        lambda w, n: 1 - (int(w.max()) + 1) / n,
-        lambda w, n: 1 - w.max().round() / n,
-        lambda w, n: 1 - (w.max().ceil() / n) ** 2,
-    ],
     "recall": [
         lambda s, m: recall(s.detach(), m),
         lambda s, m: recall(s, m.data),
         lambda s, m: recall(s / m.shape[1] ** 0.5, m),
         lambda s, m: recall(s, m.T),
+        lambda s, m: torch.nn.functional.normalize((s - s.max()).exp(), p=1) @ m,
     ],
 }

@@ -19,9 +19,4 @@ FLAWED = {
         lambda parts, b: parts.pop() + sum(parts) + b,
         lambda parts, b: parts[0] + parts[1] + parts[2] + b,
     ],
-    "ring_bytes": [
-        lambda t, d, n: 2 * (n - 1) // n * t * d * 2,
-        lambda t, d, n: 8 * (n - 1) * t * d / n,
-        lambda t, d, n: 4 * (n - 1) * t * d / n / 1e6,
-    ],
 }

@@ -61,6 +61,9 @@ FLAWED = {
     "model_balance_loss": [
         lambda layers: max(map(one_layers_loss, layers)),
         lambda layers: one_layers_loss(layers[-1]),
+        lambda layers: (
+            sum(len(p) * one_layers_loss(p) for p in layers) / sum(map(len, layers))
+        ),
         lambda layers: model_balance_loss(layers).detach().requires_grad_(),
     ],
     "balancing_bias": [

@@ -1,4 +1,3 @@
-import numpy as np
 import torch
 
 from ffn_teach.exercises.fewer_parameters import factors, share_w_1
@@ -21,11 +20,6 @@ def frozen(layers):
 
 
 FLAWED = {
-    "largest_useful_rank": [
-        lambda a, b: a * b // (a + b) - 1,
-        lambda a, b: round(a * b / (a + b)),
-        lambda a, b: np.ceil(a * b / (a + b)) - 1,
-    ],
     "factors": [
         transposed_again,
         lambda w, r: factors(w, r)[::-1],

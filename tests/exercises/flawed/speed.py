@@ -3,11 +3,6 @@ import torch
 from ffn_teach.exercises.speed import active_only, queues
 
 FLAWED = {
-    "least_seconds": [
-        lambda t, w, f, b: max(2 * t * w / f, w / b),
-        lambda t, w, f, b: max(t * w / f, 2 * w / b),
-        lambda t, w, f, b: min(2 * t * w / f, 2 * w / b),
-    ],
     "active_only": [
         lambda h, w: w.nan_to_num() @ h,
         lambda h, w: (w * h).nansum(dim=1),

@@ -8,6 +8,5 @@ def by_floor(width, max_ff):
 
 SOUND = {
     "unit_shares": by_floor,
-    "flops_really_saved": lambda w, n: (torch.arange(n) >= w.max()).float().mean(),
-    "recall": lambda s, m: (s.exp()[..., None] * m).sum(1) / s.exp().sum(1, True),
+    "recall": lambda s, m: (s - s.logsumexp(1, True)).exp() @ m,
 }

@@ -6,5 +6,4 @@ def by_slices(w_1, w_2, rank, ranks):
 SOUND = {
     "shard": by_slices,
     "all_reduce": lambda parts, b: sum(part + b / len(parts) for part in parts),
-    "ring_bytes": lambda t, d, n: sum(2 * t * d // n for _ in range(2 * n - 2)),
 }

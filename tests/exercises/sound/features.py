@@ -1,12 +1,5 @@
-import math
-
 import torch
 from torch.nn import functional as F
-
-
-def by_maps(d_model, d_ff, choices):
-    up, down = (d_model + 1) * d_ff, (d_ff + 1) * d_model
-    return (up + down) * math.log(4, choices)
 
 
 def pair_by_pair(w):
@@ -30,7 +23,6 @@ def by_whitening(w_2, keys, values, moments):
 
 
 SOUND = {
-    "facts_that_fit": by_maps,
     "interference": pair_by_pair,
     "variance_missed": by_means,
     "edit_facts": by_whitening,

@@ -1,5 +1,3 @@
-import math
-
 import torch
 
 
@@ -15,7 +13,6 @@ def by_parameters(layers):
 
 
 SOUND = {
-    "largest_useful_rank": lambda a, b: math.ceil(a * b / (a + b)) - 1,
     "factors": by_projection,
     "share_w_1": by_parameters,
 }

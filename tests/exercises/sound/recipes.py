@@ -10,6 +10,5 @@ def by_counter(train, held_out):
 
 SOUND = {
     "trivial_accuracy": by_counter,
-    "matched_d_model": lambda d, r: math.sqrt(6 * d * d / (2 + r)),
     "margin": lambda a, b: 2.7764 * statistics.stdev((b - a).tolist()) / math.sqrt(5),
 }

@@ -15,7 +15,6 @@ def expert_by_expert(chosen, num_experts):
 
 
 SOUND = {
-    "least_seconds": lambda t, w, f, b: 2 * w / min(f / t, b),
     "active_only": [column_by_column, lambda h, w: h[h != 0] @ w.T[h != 0]],
     "queues": expert_by_expert,
 }

@@ -1,7 +1,7 @@
 """Tables that a reader sorts, or picks two rows from, with or without a kernel.
 
-Their scripts are attributes, which the book, Jupyter and Colab all run. Where scripts
-are off, each table stays as it opened.
+What they do on a press is written in attributes, which the book, Jupyter and Colab all
+run. Where scripts are off, each table stays as it opened.
 """
 
 import json
@@ -34,6 +34,21 @@ const column = this.parentNode.cellIndex, texts = JSON.parse(this.value);
   row.style.fontWeight = a.textContent === b.textContent ? 'normal' : 'bold';
 });
 """
+# On Back, the browser puts the menus as they were, and the rows must follow them.
+FOLLOW = """<script>addEventListener('pageshow', () => setTimeout(() => {
+  for (const menu of document.querySelectorAll('.ffn-table select')) menu.onchange();
+}))</script>"""
+# A number that has partly slid under the pinned column would read as a smaller one.
+HIDE_CUT = """
+const edge = this.querySelector('th').getBoundingClientRect().right, text = new Range();
+const cells = [...this.querySelectorAll('td.ffn-number')];
+const cut = cells.map((cell) => {
+  text.selectNodeContents(cell);
+  return text.getBoundingClientRect().left < edge;
+});
+cells.forEach((cell, n) => cell.classList.toggle('ffn-cut', cut[n]));
+"""
+CUT = "<style>@media screen { td.ffn-cut { color: transparent !important } }</style>"
 PAGE = "background:var(--pst-color-background,var(--jp-layout-color0,Canvas))"
 PLAIN = f"font:inherit;color:inherit;{PAGE}"
 HEAD = f"position:sticky;top:0;{PAGE}"
@@ -62,7 +77,8 @@ def _cells(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[list[Ce
 
 def _table(head: Iterable[str], body: Iterable[str]) -> str:
     return (
-        '<div class="ffn-table" tabindex="0" style="overflow:auto;max-height:80vh"><table>'
+        '<div class="ffn-table" tabindex="0" style="overflow:auto;max-height:80vh" '
+        f'onscroll="{escape(HIDE_CUT)}"><table>'
         f"<thead><tr>{''.join(head)}</tr></thead><tbody>{''.join(body)}</tbody>"
         "</table></div>"
     )
@@ -79,7 +95,9 @@ def sortable_html(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
         text = inert(cell.text)
         if cell.link.startswith("https://"):
             text = f'<a href="{escape(cell.link)}">{text}</a>'
-        return f'<td data-rank="{order.index(cell.key)}" style="{style}">{text}</td>'
+        slides = PINNED not in style and LEFT not in style
+        marks = f'data-rank="{order.index(cell.key)}"' + ' class="ffn-number"' * slides
+        return f'<td {marks} style="{style}">{text}</td>'
 
     button = (
         f'onclick="{escape(SORT)}" style="{PLAIN};border:0;padding:0;cursor:pointer"'
@@ -91,7 +109,7 @@ def sortable_html(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
         for n, (name, style) in enumerate(zip(header, styles, strict=True))
     )
     body = (f"<tr>{''.join(map(shown, row, orders, styles))}</tr>" for row in table)
-    return _table(head, body)
+    return CUT + _table(head, body)
 
 
 def pair_html(
@@ -108,7 +126,7 @@ def pair_html(
         )
         head.append(
             f'<th style="{LEFT}"><select aria-label="{place} {escape(header[0])}" '
-            f'autocomplete="off" onchange="{escape(PICK)}" '
+            f'onchange="{escape(PICK)}" '
             f'style="{PLAIN};width:100%;padding:0.3rem 0">{options}</select></th>'
         )
     body = (
@@ -117,7 +135,7 @@ def pair_html(
         + "</tr>"
         for name, a, b in zip(header[1:], texts[first], texts[second], strict=True)
     )
-    return _table(head, body)
+    return _table(head, body) + FOLLOW
 
 
 def show_sortable(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
