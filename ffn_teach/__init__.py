@@ -1,5 +1,6 @@
 """Readable Transformer feed-forward layers, and probes to measure them."""
 
+from ffn_teach import _guard  # noqa: F401
 from ffn_teach.layers import (
     BottleneckFFN,
     ClampedGLUFeedForward,

@@ -12,11 +12,11 @@ Every function checks its arguments first, so after an error nothing has changed
 from ffn_teach.surgery.edits import StraightThroughRouter as StraightThroughRouter
 from ffn_teach.surgery.edits import prune, replace, upcycle, without
 from ffn_teach.surgery.export import to_transformers
+from ffn_teach.surgery.pruning import prune_model
 from ffn_teach.surgery.shrinking import (
     by_activation,
     by_weight_size,
     keep_best,
-    prune_model,
     quantise,
 )
 

@@ -5,6 +5,8 @@ torch's, those of the model's own family and what the reader names, so a file ca
 bring code of its own.
 """
 
+from __future__ import annotations
+
 import io
 import json
 import pickle
@@ -12,7 +14,8 @@ import pkgutil
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -20,11 +23,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ffn_teach._extras import need
+from ffn_teach._guard import is_transplant
 from ffn_teach.probes.hooks import ACTIVATION_CALLS
 from ffn_teach.probes.state import copy_without_hooks, observing
 from ffn_teach.surgery import joining
 from ffn_teach.surgery.sampling import agree, sample
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedModel
+
+Content = dict[str, Any]  # what a file holds, or a config's fields
+Kind = TypeVar("Kind", bound=nn.Module)
 FORMAT = "blueprint 1"
 OURS = re.compile(
     r"(ffn_teach\.(layers|fast|surgery)|torch\.nn\.modules)(\.[A-Za-z]\w*)+"
@@ -40,15 +49,12 @@ class UnknownPartsError(ValueError):
     """A pickle names classes or functions that no one has vouched for."""
 
 
-def draw_up(model: nn.Module, base: str, skeleton: nn.Module) -> dict[str, Any]:
+def draw_up(model: nn.Module, base: str, skeleton: nn.Module) -> Content:
     """All that :func:`rebuild` needs. It is tried, so that no file is a dead end.
 
     ``base`` is the settings as JSON, and ``skeleton`` what they build. It is used up.
     """
-    tensors = tensors_of(model)
-    if any(tensor.is_meta for tensor in tensors.values()):
-        raise ValueError("the model's weights are on the meta device, or offloaded")
-    parts = dict(_strangers(model, skeleton))
+    tensors, parts = real_tensors_of(model), dict(_strangers(model, skeleton))
     twins = bare_copy(nn.ModuleList(parts.values()), stand_ins(tensors.values()))
     content = {
         "model_format": FORMAT,
@@ -72,7 +78,7 @@ def draw_up(model: nn.Module, base: str, skeleton: nn.Module) -> dict[str, Any]:
     return content
 
 
-def rebuild(content: dict[str, Any], model: Any, trusted: Iterable[Any]) -> Any:
+def rebuild(content: Content, model: nn.Module, trusted: Iterable[object]) -> nn.Module:
     """Put the parts and the tensors into a skeleton, and check what it then computes."""
     parts = content["parts"]
     if isinstance(parts, Tensor):  # "edited 1" has them in the file's own pickle
@@ -82,11 +88,14 @@ def rebuild(content: dict[str, Any], model: Any, trusted: Iterable[Any]) -> Any:
     for path, part in parts.items():
         model.set_submodule(path, part)
     places, tensors = tensors_of(model), content["tensors"]
-    odd = sorted(places.keys() ^ tensors.keys())
-    if odd := odd or [k for k in places if places[k].shape != tensors[k].shape]:
-        raise ValueError(f"the weights do not fit, as at {odd[0]}")
+    wanted, got = (
+        {(k, t.shape) for k, t in each.items()} for each in [places, tensors]
+    )
+    if wanted != got:
+        raise ValueError(f"the weights do not fit, as at {min(wanted ^ got)[0]}")
     put(model, tensors)
-    if "sample" in content and not agree(sample(model), content["sample"]):
+    stored = content.get("sample", ())  # an older file has none, or just a balance loss
+    if len(stored) > 1 and not agree(sample(model), stored):
         raise ValueError("it computes something else than the saved model did")
     return model.eval()
 
@@ -95,6 +104,24 @@ def tensors_of(model: nn.Module) -> dict[str, Tensor]:
     """Unlike a state dict, this has the buffers that are made at construction too."""
     buffers = dict(model.named_buffers(remove_duplicate=False))
     return dict(model.named_parameters(remove_duplicate=False)) | buffers
+
+
+def real_tensors_of(model: nn.Module) -> dict[str, Tensor]:
+    """The same, where each has its values and its usual name."""
+    tensors = tensors_of(model)
+    if any(tensor.is_meta for tensor in tensors.values()):
+        raise ValueError("the model's weights are on the meta device, or offloaded")
+    for name in filter(lambda name: "._orig_mod." in name, tensors):
+        raise ValueError(
+            f"{name.partition('._orig_mod')[0]} is wrapped by torch.compile. Uncompile "
+            f"it: put its _orig_mod back. A block's own .compile() needs no undoing."
+        )
+    return tensors
+
+
+def same_tensors(module: nn.Module) -> dict[int, Tensor]:
+    """The swaps for a copy that shares the module's tensors."""
+    return {id(tensor): tensor for tensor in tensors_of(module).values()}
 
 
 def put(model: nn.Module, tensors: dict[str, Tensor]) -> None:
@@ -115,39 +142,44 @@ def stand_ins(tensors: Iterable[Tensor]) -> dict[int, Tensor]:
     return {id(each): like(each, each.detach().to("meta")) for each in tensors}
 
 
-def bare_copy(module: nn.Module, swaps: dict[int, Any]) -> Any:
+def bare_copy(module: Kind, swaps: dict[int, Tensor]) -> Kind:
     """A copy without hooks, or what accelerate wraps around a ``forward``."""
     twin = copy_without_hooks(module, swaps)
     for state in map(vars, twin.modules()):
         wraps = {"_hf_hook", "_old_forward", "_original_forward"} & state.keys()
         for name in [*wraps, "forward"] if wraps else ():
             state.pop(name, None)
+        state.pop(
+            "_output_capturing_hooks_installed", None
+        )  # transformers adds them anew
         state.update(
             {k: v.item() for k, v in state.items() if isinstance(v, np.generic)}
         )
-    return twin
+    return cast(Kind, twin)
 
 
-def as_json(settings: dict[str, Any]) -> str:
+def as_json(settings: Content) -> str:
     return json.dumps(
         settings, default=lambda n: n.item() if hasattr(n, "item") else str(n)
     )
 
 
-def base_of(model: Any) -> str:
-    """The settings of a model from transformers."""
-    base = {"class": type(model).__name__, "config": model.config.to_dict()}
-    if generation := getattr(model, "generation_config", None):
-        base["generation"] = generation.to_dict()
-    if model.config._attn_implementation == "eager":  # Gemma 2's computes more
+def base_of(model: PreTrainedModel, config: PreTrainedConfig | None = None) -> str:
+    """The settings of a model from transformers, or of one like it with this config."""
+    kind = config.architectures[0] if config else type(model).__name__
+    config = config or model.config
+    base = {"class": kind, "config": config.to_dict()}
+    if getattr(model, "generation_config", None):
+        base["generation"] = model.generation_config.to_dict()
+    if config._attn_implementation == "eager":  # Gemma 2's computes more
         base["config"]["attn_implementation"] = "eager"
     stacks = any(weight.ndim == 3 for weight in model.parameters())
-    if stacks and model.config._experts_implementation == "eager":  # for odd widths
+    if stacks and config._experts_implementation == "eager":  # for odd widths
         base["config"]["experts_implementation"] = "eager"
     return as_json(base)
 
 
-def config_of(kind: Any, fields: dict[str, Any]) -> Any:
+def config_of(kind: type[PreTrainedConfig], fields: Content) -> PreTrainedConfig:
     """``from_dict`` obeys a field for eager experts, but would not save it again."""
     config = kind.from_dict(dict(fields))
     if fields.get("experts_implementation") == "eager":
@@ -155,11 +187,11 @@ def config_of(kind: Any, fields: dict[str, Any]) -> Any:
     return config
 
 
-def skeleton_of(text: str) -> Any:
+def skeleton_of(text: str) -> PreTrainedModel:
     """The model from transformers that these settings describe, with no weights."""
     base = json.loads(text, object_hook=_without_kernels)
     transformers = need("transformers", "models")
-    kind: Any = getattr(transformers, base["class"], None)
+    kind: PreTrainedModel = getattr(transformers, base["class"], None)
     if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
         version = transformers.__version__
         raise ValueError(f"transformers {version} has no model class {base['class']!r}")
@@ -170,7 +202,7 @@ def skeleton_of(text: str) -> Any:
     return model
 
 
-def _without_kernels(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_kernels(fields: Content) -> Content:
     """An implementation can name code for transformers to download."""
     return {
         k: v for k, v in fields.items() if "_implementation" not in k or v == "eager"
@@ -191,16 +223,27 @@ def needs_the_reader(layer: nn.Module) -> bool:
     return True
 
 
-def unpickle(file: IO[bytes], trusted: Iterable[Any]) -> Any:
+def write(content: Content, path: Path) -> None:
+    try:
+        with path.open("wb") as file:
+            torch.save(content, file)
+    except RuntimeError as error:  # torch's writer fails an assertion as it closes
+        if isinstance(error.__context__, OSError | KeyboardInterrupt):
+            raise error.__context__ from None
+        raise
+
+
+def unpickle(file: IO[bytes], trusted: Iterable[object]) -> Any:
     """What ``torch.save`` wrote, if all that it names is ours, torch's or trusted."""
     names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
     # By its last name, since a class may have moved from a notebook to a file.
     given = {getattr(each, "__name__", ""): each for each in trusted}
     found = {name: _known(name) or given.get(name.rpartition(".")[2]) for name in names}
-    if strange := sorted(name for name in names if found[name] is None):
+    strange = sorted(name for name in names if found[name] is None)
+    if strange:
         raise UnknownPartsError(f"it needs {', '.join(strange)}")
     file.seek(0)
-    allowed: list[Any] = [(found[name], name) for name in names]
+    allowed: list = [(found[name], name) for name in names]
     with torch.serialization.safe_globals(allowed):
         try:
             return torch.load(file, "cpu", weights_only=True)
@@ -210,7 +253,7 @@ def unpickle(file: IO[bytes], trusted: Iterable[Any]) -> Any:
             ) from error
 
 
-def _known(name: str) -> Any:
+def _known(name: str) -> object:
     if OURS.fullmatch(name):
         with suppress(ImportError, AttributeError):
             found = pkgutil.resolve_name(name)
@@ -222,9 +265,10 @@ def _known(name: str) -> Any:
     return (FORMER_NAMES | functions).get(name)
 
 
-def _pickled(value: Any) -> Tensor:
+def _pickled(value: object) -> Tensor:
+    buffer = io.BytesIO()
     try:
-        torch.save(value, buffer := io.BytesIO())
+        torch.save(value, buffer)
     except (pickle.PicklingError, AttributeError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"a layer cannot be saved: {error}. Define its class or function at the top "
@@ -233,7 +277,7 @@ def _pickled(value: Any) -> Tensor:
     return torch.from_numpy(np.frombuffer(buffer.getbuffer(), np.uint8).copy())
 
 
-def _pieces(model: nn.Module, only_family: bool = False) -> Iterator[Any]:
+def _pieces(model: nn.Module, only_family: bool = False) -> Iterator[object]:
     """The classes and functions that a model is made of.
 
     ``only_family`` keeps to its layers and configs: to build a whole model is to let
@@ -250,20 +294,20 @@ def _pieces(model: nn.Module, only_family: bool = False) -> Iterator[Any]:
 
 
 def _strangers(
-    module: nn.Module, plain: nn.Module, prefix: str = ""
+    module: nn.Module, plain: object, prefix: str = ""
 ) -> Iterator[tuple[str, nn.Module]]:
     """The outermost parts that are not what the skeleton has in their place."""
     for name, child in module._modules.items():  # named_children skips a repeat
-        usual: Any = getattr(plain, name, None)
+        usual = getattr(plain, name, None)
         if child is None:
             continue
-        if joining.is_transplant(child) or _outline(child) != _outline(usual):
+        if is_transplant(child) or _outline(child) != _outline(usual):
             yield prefix + name, child
         else:
             yield from _strangers(child, usual, f"{prefix}{name}.")
 
 
-def _outline(module: Any) -> tuple:
+def _outline(module: object) -> tuple:
     """A module's own class, options and shapes, without those of its children."""
     if not isinstance(module, nn.Module) or hasattr(module, "save_pretrained"):
         return (type(module),)

@@ -3,25 +3,24 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from itertools import islice
 from numbers import Integral
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ffn_teach import layers
 from ffn_teach._checks import check_integer, require
-from ffn_teach.layers.compact import FactoredLinear
 from ffn_teach.layers.router import Router
 from ffn_teach.probes import Site, extract, find_ffns
 from ffn_teach.probes.find.dry_run import cpu_copy, noise
 from ffn_teach.probes.hooks import edit_dense
 from ffn_teach.probes.interventions import Change
-from ffn_teach.probes.site import title
+from ffn_teach.probes.site import check_current, title
 from ffn_teach.probes.state import copy_without_hooks, hookable
 from ffn_teach.surgery import joining
-from ffn_teach.surgery.folders import guard_save_pretrained
+from ffn_teach.surgery.cutting import Changes, apply, layouts_of
 
 
 def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
@@ -38,7 +37,7 @@ def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
             copied. It takes the old FFN's device, its train or eval mode, and its
             dtype: the wider one, if its matrices differ.
     """
-    joining.check_current(model, site)
+    check_current(site, model)
     like, given = _precision(site)
     _check_fits(layer, site, like)
     if given != like.dtype:
@@ -53,10 +52,17 @@ def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
     if any(inside.intersection(joining.holders(model, path)) for path in swaps):
         raise ValueError(f"layer holds the block that {title(site)} is in")
 
+    configs = [vars(m).get("config") for p in swaps for m in joining.holders(model, p)]
+    asks = any(getattr(config, "output_router_logits", False) for config in configs)
+    if asks and site.kind == "moe":
+        raise ValueError(
+            "the config has output_router_logits, and transformers' balance loss would "
+            "miss a router of ours. Set it to False, and use collect_routing."
+        )
+
     for path, new in swaps.items():
         new.to(like.device, like.dtype).train(site.module.training)
         joining.swap(model, path, new)
-    guard_save_pretrained()
 
 
 def _precision(site: Site) -> tuple[Tensor, torch.dtype]:
@@ -66,8 +72,7 @@ def _precision(site: Site) -> tuple[Tensor, torch.dtype]:
     """
     parts = [site.parameters]  # the largest of a mixture's: its router may be float32
     if site.kind != "moe":
-        maps = map(site.module.get_submodule, [site._parts.ups[0], site._parts.down])
-        parts = [tuple(each.parameters()) for each in maps]
+        parts = [tuple(each.parameters()) for each in [site.ups[0], site.down]]
     matrices = [max(part, key=Tensor.numel) for part in parts]
     return max(matrices, key=Tensor.element_size), matrices[0].dtype
 
@@ -78,11 +83,11 @@ def without(model: nn.Module, site: Site) -> Change:
     It acts inside a block: ``with without(model, site): y = model(x)``. Blocks nest,
     and the model is whole again afterwards, also after an error.
     """
-    joining.check_current(model, site)
+    check_current(site, model)
     ends = joining.ends_of(site)
 
-    def hooks() -> Iterator[Any]:
-        joining.check_current(model, site)
+    def hooks() -> Iterator[AbstractContextManager]:
+        check_current(site, model)
         yield hookable(model)
         if site.kind != "moe":
             yield edit_dense(site, lambda hidden: hidden)  # for its refusal
@@ -104,17 +109,14 @@ def prune(layer: nn.Module, keep: Iterable[int] | Tensor) -> nn.Module:
         keep: Distinct unit numbers from 0: a list, a range, an array or a tensor.
     """
     site = _site_of(layer)
-    units = _unit_numbers(keep, site.d_ff)
-    ours = _ours(site)
-    if site.kind == "moe":
-        new = _copy(ours, {id(each): prune(each, units) for each in ours.experts})
-        new.d_ff = len(units)
-        return new
-    new = _copy(ours, _narrowed(ours, units))
-    if isinstance(ours, layers.SparseFFN):
-        new.sparsity = max(0.0, 1 - ours.k / len(units))
-    if isinstance(ours, layers.LowRankFFN):
-        new.w_1.out_features = new.w_2.in_features = len(units)
+    units = torch.tensor(_unit_numbers(keep, site.d_ff), device="cpu")
+    new = (
+        copy_of(layer) if joining.is_ours(site) else extract(site).train(layer.training)
+    )
+    changes: Changes = {(new, "d_ff"): len(units)} if site.kind == "moe" else {}
+    for layout in layouts_of(_site_of(new)):
+        changes |= layout.cut(units)
+    apply(changes)
     return new
 
 
@@ -139,7 +141,7 @@ def upcycle(layer: nn.Module, num_experts: int, top_k: int) -> layers.MoELayer:
         site.d_ff,
         num_experts,
         top_k,
-        expert=lambda *_: _copy(layer, {}),
+        expert=lambda *_: copy_of(layer),
         renormalize=True,
         router_bias=False,
     )
@@ -173,31 +175,27 @@ def _site_of(layer: nn.Module) -> Site:
     bare = len(sites) == 1 and sites[0].module is layer
     bare = bare and isinstance(joining.bare_output(sites[0]), Tensor | tuple)
     require(bare, "layer", type(layer), allowed)
-    guard_save_pretrained()  # what is made from it may be put into a model by hand
     return sites[0]
 
 
-def _ours(site: Site) -> Any:
-    mode = site.module.training
-    return site.module if joining.is_ours(site) else extract(site).train(mode)
+def as_ours(ffn: nn.Module) -> Site:
+    """The site of a dense FFN as one of our layers: of itself, or else of a copy."""
+    site = _site_of(ffn)
+    require(site.kind != "moe", "ffn", type(ffn), "a dense FFN")
+    return (
+        site if joining.is_ours(site) else _site_of(extract(site).train(ffn.training))
+    )
 
 
-def as_ours(layer: nn.Module) -> Any:
-    """A dense FFN as one of our layers: itself, or else a copy."""
-    require((site := _site_of(layer)).kind != "moe", "ffn", type(layer), "a dense FFN")
-    return _ours(site)
-
-
-def _copy(layer: nn.Module, swaps: dict[int, Any]) -> Any:
-    """A deep copy with ``swaps[id(part)]`` for a part, and each module in its old mode."""
-    modes = {path: part.training for path, part in layer.named_modules()}
-    twin = copy_without_hooks(layer, swaps)
-    for path, part in twin.named_modules():
-        part.training = modes.get(path, layer.training)
+def copy_of(layer: nn.Module) -> nn.Module:
+    """A deep copy without hooks, with each module in its old mode."""
+    twin = copy_without_hooks(layer, {})
+    for old, new in zip(layer.modules(), twin.modules(), strict=True):
+        new.training = old.training
     return twin
 
 
-def _unit_numbers(keep: Any, d_ff: int) -> list[int]:
+def _unit_numbers(keep: Iterable[int] | Tensor, d_ff: int) -> list[int]:
     allowed = f"a list of unit numbers from 0 to {d_ff - 1}"
     listed = keep.tolist() if hasattr(keep, "tolist") else keep
     usable = isinstance(listed, Iterable) and not isinstance(listed, str | bytes | dict)
@@ -218,47 +216,6 @@ def _unit_numbers(keep: Any, d_ff: int) -> list[int]:
     if times > 1:
         raise ValueError(f"keep must name each unit once, got {unit} more than once")
     return units
-
-
-def ups_of(ffn: nn.Module) -> list[Any]:
-    """The maps of one of our layers that have a row for each unit."""
-    return [getattr(ffn, n) for n in ["w_1", "w_1_gate", "w_1b"] if hasattr(ffn, n)]
-
-
-def _narrowed(ffn: Any, units: list[int]) -> dict[int, Any]:
-    """A smaller twin for each part that has a row or a column for every unit."""
-    if isinstance(ffn, layers.DynamicFFN):
-        raise ValueError(
-            "a DynamicFFN counts its units by position, so it would compute something "
-            "else without some of them"
-        )
-    bend = getattr(ffn, "activation", None)
-    if isinstance(bend, nn.Module) and any(t.numel() > 1 for t in bend.parameters()):
-        raise ValueError(f"the activation {bend} has weights of its own for each unit")
-    ups = [up.second if isinstance(up, FactoredLinear) else up for up in ups_of(ffn)]
-    down = ffn.w_2.first if isinstance(ffn.w_2, FactoredLinear) else ffn.w_2
-    for part in [*ups, down]:
-        require(isinstance(part, nn.Linear), "each map", type(part), "an nn.Linear")
-    # A unit is a row of each map into the hidden layer, and a column of the map out.
-    twins = {id(up): _linear(up, rows=units) for up in ups}
-    twins[id(down)] = _linear(down, columns=units)
-    if isinstance(ffn, layers.MemoryEnhancedFFN):
-        twins[id(ffn.memory)] = _cut(ffn.memory, slice(None), units)
-    return twins
-
-
-def _linear(old: nn.Linear, rows: Any = slice(None), columns: Any = slice(None)) -> Any:
-    weight = _cut(old.weight, rows, columns)
-    new = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    new.weight = weight
-    if old.bias is not None:
-        new.bias = _cut(old.bias, rows)
-    return new
-
-
-def _cut(tensor: Tensor, *index: Any) -> nn.Parameter:
-    part = tensor.detach()[index].clone(memory_format=torch.contiguous_format)
-    return nn.Parameter(part, tensor.requires_grad)
 
 
 def _check_fits(layer: nn.Module, site: Site, like: Tensor) -> None:

@@ -1,7 +1,10 @@
 """From an edited model to a stock one of transformers, and its weights back again."""
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
+
+import copy
+import zlib
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -9,22 +12,28 @@ from torch import Tensor, nn
 from ffn_teach._checks import require
 from ffn_teach.probes import Site, find_ffns
 from ffn_teach.probes.batches import uncompiled
+from ffn_teach.probes.find.dry_run import noise
 from ffn_teach.probes.find.rebuilding import view_of
 from ffn_teach.probes.site import title
 from ffn_teach.probes.state import copy_without_hooks
-from ffn_teach.surgery.blueprint import is_stock, like, put, tensors_of
-from ffn_teach.surgery.configs import refusal, skeleton_for
-from ffn_teach.surgery.joining import is_ours
+from ffn_teach.surgery import blueprint, configs
+from ffn_teach.surgery.blueprint import like, tensors_of
+from ffn_teach.surgery.edits import StraightThroughRouter
 from ffn_teach.surgery.sampling import agree, agree_on_noise, sample
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
-def to_transformers(model: nn.Module) -> Any:
+NO_CONFIG = "no stock config describes this model: {}."
+
+
+def to_transformers(model: nn.Module) -> PreTrainedModel:
     """A stock transformers model that computes the same, with none of our classes in it.
 
-    A model whose FFNs were pruned to one width stays in its family. An upcycled one
-    becomes its family's MoE: a Llama or a Mistral becomes a Mixtral, and a Qwen3 a
-    Qwen3-MoE. At top-1 such a router learns only from the balance loss, as transformers
-    has no straight-through weight.
+    A model whose FFNs were replaced by ones of one width stays in its family. An
+    upcycled one becomes its family's MoE: a Llama or a Mistral becomes a Mixtral, and a
+    Qwen3 a Qwen3-MoE. One upcycled at top-1 is refused, as transformers has no
+    straight-through weight, and the router would stop learning.
 
     Each new FFN is checked against the old, and then the logits, in float32. ``model``
     is unchanged, and the result has its own copy of the weights.
@@ -33,156 +42,156 @@ def to_transformers(model: nn.Module) -> Any:
         ValueError: If no config can describe an edit. It says which.
     """
     model = uncompiled(model)
-    require(is_stock(model), "model", type(model), "a model from transformers")
-    return export(model, own_copy=True)
+    require(
+        blueprint.is_stock(model), "model", type(model), "a model from transformers"
+    )
+    try:
+        return copy.deepcopy(export(model))
+    except ValueError as error:
+        advice = "ffn_teach.lab.save_model can save it as it is."
+        raise ValueError(
+            f"{NO_CONFIG.format(str(error).rstrip('.'))} {advice}"
+        ) from error
 
 
 @torch.no_grad()
-def export(model: Any, own_copy: bool) -> Any:
-    """Without ``own_copy``, the result shares every tensor that no edit touched."""
-    held = tensors_of(model)
-    if any(tensor.is_meta for tensor in held.values()):
-        raise refusal("its weights are on the meta device, or offloaded")
-    sites = _sites(model)
-    stock = skeleton_for(model, sites)
-    changed = [(old, new) for old, new in _pairs(sites, stock) if _differs(old, new)]
+def export(model: PreTrainedModel) -> PreTrainedModel:
+    """The stock model, which shares every tensor that has the same place in both."""
+    held, sites = blueprint.real_tensors_of(model), find_ffns(model)
+    stock = _skeleton(model, sites)
+    places, kind = tensors_of(stock), type(stock).__name__
+    homeless = {
+        tensor: name
+        for name, tensor in held.items()
+        if name not in places or places[name].shape != tensor.shape
+    }
+    moved = [site for site in sites if _weights(site) & homeless.keys()]
+    gone = {weight for site in moved for weight in _weights(site)}
+    tensors = {k: t for k, t in held.items() if t not in gone and t not in homeless}
+    lacking = {place: name for name, place in places.items() if name not in tensors}
+    made = {place: _random(lacking[place], place, model) for place in lacking}
+    blueprint.put(stock, tensors | {k: made[t] for k, t in places.items() if t in made})
 
-    names = {weight: name for name, weight in stock.named_parameters()}
-    made, wide = {}, getattr(stock, "_keep_in_fp32_modules", None) or ()
-    for old, new in changed:
-        matrix = max(old.parameters, key=Tensor.numel)
-        for weight in _weights(new):
-            kept_wide = any(part in wide for part in names.get(weight, "").split("."))
-            dtype = matrix.dtype if kept_wide else model.dtype
-            dtype = dtype if isinstance(weight, nn.Parameter) else weight.dtype
-            values = torch.zeros_like(weight, device=matrix.device, dtype=dtype)
-            made[weight] = like(matrix if weight in names else weight, values)
-    gone, copies = {weight for old, _ in changed for weight in _weights(old)}, {}
-    places = tensors_of(stock)
-    if extra := [
-        k for k, tensor in held.items() if k not in places and tensor not in gone
-    ]:
-        raise refusal(f"{type(stock).__name__} has no place for {extra[0]}")
-    for name, place in places.items():
-        if place in made:
-            places[name] = made[place]
-        elif name not in held or held[name].shape != place.shape:
-            raise refusal(f"it lacks the {name} that {type(stock).__name__} has")
-        else:
-            if (tensor := held[name]) not in copies:  # tied weights stay one
-                copies[tensor] = like(tensor, tensor.clone()) if own_copy else tensor
-            places[name] = copies[tensor]
-    put(stock, places)
-
-    olds = {old for old, _ in changed}
+    unfilled = {made[place]: name for place, name in lacking.items()}
     for old, new in _pairs(sites, stock):
-        if old in olds:
+        if old in moved:
             _fill(new, old)
+            for weight in _weights(new):
+                unfilled.pop(weight, None)
+    for tensor in homeless.keys() - gone:
+        raise ValueError(f"{kind} has no place for {homeless[tensor]}")
+    for name in unfilled.values():
+        raise ValueError(f"it lacks the {name} that {kind} has")
     whole = sample(stock)  # empty, if it takes neither tokens nor an image
     if whole.numel() and not agree(whole, sample(model)):
-        raise refusal(
-            f"{type(stock).__name__} gives other logits with the same weights"
-        )
+        raise ValueError(f"{kind} gives other logits with the same weights")
     return stock.train(model.training)
 
 
-def _sites(model: nn.Module) -> list[Site]:
-    try:
-        return find_ffns(model)
-    except ValueError as error:
-        raise refusal(str(error).rstrip(".")) from error
+def _skeleton(model: PreTrainedModel, sites: list[Site]) -> PreTrainedModel:
+    """A stock model with no weights, whose FFNs should have the sizes of these."""
+    old, widths, copies = model.config, {site: site.d_ff for site in sites}, {}
+    if old.model_type in configs.MIXTURES and any(s.kind == "moe" for s in sites):
+        copies[id(old)] = configs.as_mixture(old, sites)
+    config = configs.describe(model, widths, copies)
+    configs.fit_the_multiply(config, widths)
+    dense, new = (type(each).__name__.removesuffix("Config") for each in [old, config])
+    config.architectures = [type(model).__name__.replace(dense, new)]
+    # Through JSON, as from_pretrained will read it.
+    return blueprint.skeleton_of(blueprint.base_of(model, config))
 
 
-def _pairs(sites: list[Site], stock: Any) -> Iterator[tuple[Site, Site]]:
-    """Each edited site, with the stock model's in its place."""
-    for old, new in zip(sites, find_ffns(stock), strict=True):
+def _random(name: str, place: Tensor, model: PreTrainedModel) -> Tensor:
+    """A tensor that is to be filled. On zeros, every layout would look right."""
+    wide = set(model._keep_in_fp32_modules or ()) & set(name.split("."))
+    kept = not isinstance(place, nn.Parameter) or (
+        wide and model.dtype == torch.float16
+    )
+    values = (
+        noise(*place.shape, seed=zlib.crc32(name.encode()))
+        / max(place.shape, default=1) ** 0.5
+    )
+    return like(place, values.to(model.device, place.dtype if kept else model.dtype))
+
+
+def _pairs(sites: list[Site], stock: PreTrainedModel) -> list[tuple[Site, Site]]:
+    """Each site, with the stock model's in its place."""
+    usual, kind = find_ffns(stock), type(stock).__name__
+    if len(usual) != len(sites):
+        raise ValueError(f"it has {len(sites)} FFNs, where {kind} has {len(usual)}")
+    pairs = list(zip(sites, usual, strict=True))
+    for old, new in pairs:
         if _design(old) != _design(new):
-            raise refusal(
-                f"{title(old)} is {_design(old)}, where {type(stock).__name__} is {_design(new)}"
+            raise ValueError(
+                f"{title(old)} is {_design(old)}, where that of the nearest {kind} is "
+                f"{_design(new)}"
             )
-        yield old, new
+    return pairs
 
 
 def _design(site: Site) -> str:
-    kind = (
-        f"top-{site.top_k} of {site.num_experts}" if site.kind == "moe" else site.kind
-    )
-    return f"{kind} and {site.d_ff} wide"
+    mixture = f"top-{site.top_k} of {site.num_experts}"
+    return f"{mixture if site.kind == 'moe' else site.kind} and {site.d_ff} wide"
 
 
-def _differs(old: Site, new: Site) -> bool:
-    def outline(site: Site) -> list:
-        return [(path, type(part)) for path, part in site.module.named_modules()]
-
-    return is_ours(old) or outline(old) != outline(new)
-
-
-def _weights(site: Site) -> list[Tensor]:
+def _weights(site: Site) -> set[Tensor]:
     """Its parameters, and a mixture's balancing bias."""
-    return [*site.parameters, *(site.module.buffers() if site.kind == "moe" else ())]
+    return {*site.parameters, *(site.module.buffers() if site.kind == "moe" else ())}
 
 
-def _view(site: Site) -> Any:
+def _view(site: Site) -> nn.Module:
     """It as one of our layers, down to each expert, with views of its weights."""
-    layer: Any = view_of(site)
+    layer = view_of(site)
     if layer is not site.module or site.kind != "moe":
         return layer
-    experts = {
-        id(s.module): view_of(s) for s in site._parts.experts + site._parts.shared
-    }
-    return copy_without_hooks(
-        layer, {id(t): t for t in tensors_of(layer).values()} | experts
-    )
+    parts = site.mixture.experts + site.mixture.shared
+    experts = {id(each.module): view_of(each) for each in parts}
+    return copy_without_hooks(layer, blueprint.same_tensors(layer) | experts)
 
 
 def _fill(new: Site, old: Site) -> None:
     """Write an edited FFN's weights into a stock one, however that lays them out."""
-    generator = torch.Generator().manual_seed(0)
-    for weight in new.parameters:  # on zeros, every layout would look right
-        weight.copy_(
-            torch.randn(weight.shape, generator=generator).div_(new.d_model**0.5)
-        )
-    try:
-        source, target = _view(old), _view(new)
-    except ValueError as error:
-        raise refusal(str(error).rstrip(".")) from error
-    source = source.ungrouped() if hasattr(source, "ungrouped") else source
-    for weight in new.parameters:  # so a bias that ours lacks adds nothing
-        weight.zero_()
+    source, target = _view(old), _view(new)
+    source = getattr(source, "ungrouped", lambda: source)()
     what, stock = (
         f"{title(old)} is a {type(source).__name__}",
         type(new.module).__name__,
     )
+    if getattr(source, "capacity_factor", None):
+        raise ValueError(f"{what} with a capacity, and {stock} drops no tokens")
+    if isinstance(getattr(source, "router", None), StraightThroughRouter):
+        raise ValueError(f"{what} at top-1, whose router would not learn in {stock}")
+    learns = any(weight.requires_grad for weight in old.parameters)
+    for weight in new.parameters:  # so a bias that ours lacks adds nothing
+        weight.zero_().requires_grad_(learns)
     places = target.state_dict()
     for name, values in source.state_dict().items():
         if name not in places or places[name].shape != values.shape:
-            raise refusal(f"{what}, and {stock} has no place for its {name}")
+            raise ValueError(f"{what}, and {stock} has no place for its {name}")
         places[name].copy_(values)
-    if getattr(source, "capacity_factor", None):
-        raise refusal(f"{what} with a capacity, and {stock} drops no tokens")
     if not agree_on_noise(source, target, old.d_model):
-        raise refusal(f"{what}, and {stock} computes something else from its weights")
+        raise ValueError(
+            f"{what}, and {stock} computes something else from its weights"
+        )
 
 
 @torch.no_grad()
-def take_back(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Fill an edited model's new layers from the weights of its stock twin.
+def take_back(model: PreTrainedModel, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Fill an edited model's new layers from the saved weights of its stock twin.
 
     Returns the whole state dict, by the edited model's names.
     """
-    sites = _sites(model)
-    empty = skeleton_for(model, sites)
+    sites = find_ffns(model)
+    empty = _skeleton(model, sites)
     options = dict(config=empty.config, dtype=model.dtype, output_loading_info=True)
-    stock, report = type(empty).from_pretrained(None, state_dict=dict(state), **options)
+    stock, report = type(empty).from_pretrained(None, state_dict=state, **options)
     if report["missing_keys"]:
         raise ValueError(f"the weights lack {min(report['missing_keys'])}")
-    changed = [(old, new) for old, new in _pairs(sites, stock) if _differs(old, new)]
-    for old, new in changed:
-        target, source = _view(old), _view(new)
-        source = type(target)(source) if hasattr(target, "ungrouped") else source
-        stored = source.state_dict()
-        for name, place in target.state_dict().items():
-            place.copy_(stored[name])
     own, stored = model.state_dict(keep_vars=True), stock.state_dict()
-    filled = {weight for old, _ in changed for weight in _weights(old)}
-    return {name: t if t in filled else stored[name] for name, t in own.items()}
+    homeless = {tensor for name, tensor in own.items() if name not in stored}
+    for old, new in _pairs(sites, stock):
+        if _weights(old) & homeless:
+            target, source = _view(old), _view(new)
+            source = type(target)(source) if hasattr(target, "ungrouped") else source
+            target.load_state_dict(source.state_dict(), strict=False)
+    return {name: stored.get(name, tensor) for name, tensor in own.items()}

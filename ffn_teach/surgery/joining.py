@@ -2,17 +2,16 @@
 
 import inspect
 import threading
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
-from ffn_teach._checks import require
 from ffn_teach.probes.find.dry_run import cpu_copy, noise, same, try_run
 from ffn_teach.probes.find.parts import features_last, norms_in, shape_of
-from ffn_teach.probes.hooks import down_of
-from ffn_teach.probes.site import Site, check_site, title
+from ffn_teach.probes.site import Site, title
+
+Output = Tensor | tuple  # a mixture may return its router's scores after its output
 
 
 class Adapter(nn.Module):
@@ -24,7 +23,7 @@ class Adapter(nn.Module):
         super().__init__()
         self.layer, self.spare_outputs, self.flat = layer, spare_outputs, flat
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def forward(self, *args: Tensor, **kwargs: Tensor) -> Output:
         x = [*args, *kwargs.values()][0]
         y = self.layer(x.to(next(self.parameters(), x).dtype) if self.casts else x)
         y = y.flatten(0, -2) if self.flat else y
@@ -69,36 +68,19 @@ def paths_to(model: nn.Module, site: Site, part: nn.Module) -> list[str]:
 
     The site's own note saves a walk of the whole model, unless it was found in another.
     """
-    with suppress(AttributeError):
-        noted = site._paths.get(id(part), [])
-        if noted and all(model.get_submodule(path) is part for path in noted):
-            return noted
-    return [
-        path
-        for path, each in model.named_modules(remove_duplicate=False)
-        if each is part
-    ]
-
-
-def check_current(model: nn.Module, site: Site) -> None:
-    """That the site is in this model, and has not been replaced since it was found."""
-    require(isinstance(model, nn.Module), "model", model, "a torch.nn.Module")
-    check_site(site)
-    weights_left = set(site.module.parameters()).issuperset(site.parameters)
-    if not (weights_left and paths_to(model, site, site.module)):
-        raise ValueError(
-            f"the site {title(site)!r} belongs to another model, or has been "
-            f"replaced since it was found. Call find_ffns(model) again."
-        )
+    if site.origin.model is model and site.origin.still_holds(part):
+        return site.origin.paths[part]
+    everywhere = model.named_modules(remove_duplicate=False)
+    return [path for path, each in everywhere if each is part]
 
 
 def is_ours(site: Site) -> bool:
     """Whether its module is one of the package's layers, with ``forward`` unchanged."""
     ours = type(site.module).forward.__module__.startswith("ffn_teach.layers")
-    return ours and (site.kind == "moe" or site._parts.own)
+    return ours and (site.kind == "moe" or site.maps.own)
 
 
-def bare_output(site: Site) -> Any:
+def bare_output(site: Site) -> Output | None:
     """What the site's module returns for a sample, if it is the FFN and no more.
 
     With a residual connection, a norm or a scale around the FFN, this is ``None``.
@@ -106,7 +88,7 @@ def bare_output(site: Site) -> Any:
     x = noise(1, 3, site.d_model, seed=0)
     if is_ours(site):
         return x
-    if not site._parts.alone:
+    if not site.parts.alone:
         return None
     copy, returned = cpu_copy(site.module, {}), []
     copy.register_forward_hook(lambda _, __, output: returned.append(output))
@@ -121,33 +103,33 @@ def bare_output(site: Site) -> Any:
         def note(part: nn.Module, args: tuple, output: Tensor) -> None:
             seen.append([features_last(part, t).clone() for t in [args[0], output]])
 
-        for path in [*site._parts.ups, site._parts.down]:
+        for path in site.maps.paths:
             copy.get_submodule(path).register_forward_hook(note)
         output = try_run(copy, x)
         bare = bool(seen) and same(output, seen[-1][1]) and same(seen[0][0], x)
     return returned[0] if bare else None
 
 
-def fittings(model: nn.Module, site: Site, layer: nn.Module) -> dict[nn.Module, Any]:
+def fittings(
+    model: nn.Module, site: Site, layer: nn.Module
+) -> dict[nn.Module, nn.Module]:
     """What must take the place of which module, for ``layer`` to be the site's FFN."""
     old, output = site.module, bare_output(site)
-    if output is not None and old is not model:
-        spare = len(output) - 1 if isinstance(output, tuple) else 0
-        flat = (output[0] if spare else output).ndim == 2
-        if not (spare or flat) and _passed_to(old) in ([], _extras(layer)):
-            return {old: layer}
-        if isinstance(output, Tensor | tuple):
-            return {old: Adapter(layer, spare, flat)}
-    if old is model and output is not None:
+    if output is not None and old is model:
         raise ValueError(
             "the model is nothing but this FFN, so there is no place to put another. "
             "Use the new layer itself."
         )
+    if output is not None:
+        first, *spare = output if isinstance(output, tuple) else [output]
+        plain = first.ndim > 2 and not spare and _passed_to(old) in ([], _extras(layer))
+        return {old: layer if plain else Adapter(layer, len(spare), first.ndim == 2)}
     if site.kind == "moe":
         raise ValueError(
             f"{title(site)} cannot be replaced: this mixture is woven into its block, by "
             f"a norm, a residual connection or a router that needs more than x"
         )
+    _check_all_goes_through_down(site)
     # A block that runs with its own maps must run with the fittings too.
     x, trial = noise(1, 3, site.d_model, seed=0), _bypass(site, nn.Identity())
     works = try_run(cpu_copy(old, trial), x) is not None
@@ -159,11 +141,29 @@ def fittings(model: nn.Module, site: Site, layer: nn.Module) -> dict[nn.Module, 
     return _bypass(site, layer)
 
 
-def _bypass(site: Site, layer: nn.Module) -> dict[nn.Module, Any]:
+def _bypass(site: Site, layer: nn.Module) -> dict[nn.Module, nn.Module]:
     aside: dict[int, Tensor] = {}
-    ups = [site.module.get_submodule(path) for path in site._parts.ups]
-    inlets = {up: Inlet(up, aside) for up in ups}
-    return {**inlets, down_of(site): Outlet(layer, inlets[ups[0]])}
+    inlets = {up: Inlet(up, aside) for up in site.ups}
+    return {**inlets, site.down: Outlet(layer, inlets[site.ups[0]])}
+
+
+def _check_all_goes_through_down(site: Site) -> None:
+    """On a copy whose map out is silent, no other weight of the FFN may still write."""
+    others = set(site.parameters) - {
+        *nn.ModuleList([*site.ups, site.down]).parameters()
+    }
+    x = noise(1, 3, site.d_model, seed=0)
+    for name, weight in site.module.named_parameters():
+        if weight in others and (weight.ndim > 1 or "bias" in name):
+            copy = cpu_copy(site.module, {})
+            copy.get_submodule(site.maps.down).register_forward_hook(zeroed)
+            before = try_run(copy, x)
+            copy.get_parameter(name).data = torch.zeros(weight.shape, device="cpu")
+            if before is not None and not same(try_run(copy, x), before):
+                raise ValueError(
+                    f"{title(site)} also writes through {name}, beside {site.maps.down}, "
+                    f"so that part would stay. Merge it in, or wrap the map with it."
+                )
 
 
 def _extras(module: nn.Module) -> list[str]:
@@ -182,45 +182,48 @@ def holders(model: nn.Module, path: str) -> list[nn.Module]:
     return [model.get_submodule(".".join(steps[:n])) for n in range(len(steps))]
 
 
-def swap(model: nn.Module, path: str, new: Any) -> None:
+def swap(model: nn.Module, path: str, new: nn.Module) -> None:
     old = model.get_submodule(path)
     model.set_submodule(path, new)
-    new.transplanted = _passed_to(old)
+    vars(new)["transplanted"] = _passed_to(old)
     while isinstance(new, Adapter | Outlet):
         new = new.layer
-        new.__dict__["transplanted"] = []
+        vars(new)["transplanted"] = []
+    forget_source(holders(model, path))
     # torch's own encoder has two fast paths that read linear1.weight by themselves.
     for part in holders(model, path):
         if isinstance(part, nn.TransformerEncoder | nn.TransformerEncoderLayer):
             vars(part).update(activation_relu_or_gelu=0, use_nested_tensor=False)
 
 
-def is_transplant(module: nn.Module) -> bool:
-    """Whether ``swap`` put it there, so that no config describes it.
-
-    The attribute lists the arguments that its place passes after ``x``, often none.
-    """
-    return "transplanted" in vars(module)
+def forget_source(parts: Iterable[nn.Module]) -> None:
+    """PEFT would name the unedited checkpoint as the one that its adapters belong on."""
+    for state in map(vars, parts):
+        if "name_or_path" in state:
+            state["name_or_path"] = ""
+        for config in state.get("peft_config", {}).values():
+            config.base_model_name_or_path = None
 
 
 def ends_of(site: Site) -> list[nn.Module]:
     """The modules whose outputs make up the FFN's."""
     if site.kind != "moe":
-        return [down_of(site)]
+        _check_all_goes_through_down(site)
+        return [site.down]
     if bare_output(site) is not None:
         return [site.module]
-    bank = site._parts
-    if bank.stacks and not bank.path:
+    mixture = site.mixture
+    if mixture.stacks and not mixture.path:
         raise ValueError(
             f"no module in {title(site)} returns its experts' output alone, so there "
             f"is nothing to set to zero"
         )
-    stacked = [site.module.get_submodule(bank.path)] if bank.stacks else []
-    return stacked + [down_of(each) for each in bank.experts + bank.shared]
+    stacked = [site.module.get_submodule(mixture.path)] if mixture.stacks else []
+    return stacked + [each.down for each in mixture.experts + mixture.shared]
 
 
-def zeroed(_: nn.Module, __: tuple, output: Any) -> Any:
-    """A forward hook. A mixture may return its router's scores after its output."""
+def zeroed(_: nn.Module, __: tuple, output: Output) -> Output:
+    """A forward hook."""
     if isinstance(output, tuple):
         return torch.zeros_like(output[0]), *output[1:]
     return torch.zeros_like(output)

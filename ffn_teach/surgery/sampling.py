@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ffn_teach._guard import is_transplant
 from ffn_teach.probes.find.dry_run import cpu_copy, noise, same, try_run
-from ffn_teach.probes.state import experts_in_turn, first_tensor, observing
-from ffn_teach.surgery.joining import is_transplant
+from ffn_teach.probes.state import experts_in_turn, observing, tensors_in
 
 KEPT = 4096  # numbers of the output
 
 
-def sample(model: Any) -> Tensor:
+def sample(model: nn.Module) -> Tensor:
     """Some of its output, worked out in float32 whatever its weights are held in.
 
     In 16 bits, two right copies differ by more than many a wrong one does. A model
@@ -34,7 +34,8 @@ def sample(model: Any) -> Tensor:
         run = vars(model).get("_original_forward", model)
         with suppress(Exception), _InFloat32():  # each family refuses in its own way
             inputs = {name: each.to(device) for name, each in _inputs(model).items()}
-            output = None if devices else first_tensor(run(**inputs))
+            outputs = () if devices else tensors_in(run(**inputs))
+            output = next((each for each in outputs if each.ndim), None)  # not a loss
         if output is None:
             output = _from_transplants(model)
     return (
@@ -67,7 +68,7 @@ def _inputs(model: Any) -> dict[str, Tensor]:
     return dict.fromkeys(names, ids)
 
 
-def _from_transplants(model: Any) -> Tensor:
+def _from_transplants(model: nn.Module) -> Tensor:
     width = getattr(getattr(model, "config", None), "hidden_size", 1)
     layers = filter(is_transplant, model.modules())
     x = noise(1, 4, width, seed=0)
@@ -79,9 +80,13 @@ class _InFloat32(TorchFunctionMode):
     """Widens each 16-bit tensor as it is used, so the model is never held twice."""
 
     def __torch_function__(
-        self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None
-    ) -> Any:
-        def wide(value: Any) -> Any:
+        self,
+        func: Callable,
+        types: object,
+        args: tuple = (),
+        kwargs: dict | None = None,
+    ) -> object:
+        def wide(value: object) -> object:
             narrow = (torch.float16, torch.bfloat16)
             if isinstance(value, Tensor) and value.dtype in narrow:
                 return value.float()

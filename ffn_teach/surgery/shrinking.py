@@ -1,132 +1,61 @@
-"""Making FFNs smaller: which units to keep, and how to round the weights."""
+"""Making a layer smaller: which units to keep, and how to round the weights."""
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ffn_teach._checks import check_integer, is_number, require
 from ffn_teach.layers.compact import FactoredLinear
-from ffn_teach.probes import Site, extract
-from ffn_teach.probes.batches import Batches
-from ffn_teach.probes.find import sites_of
-from ffn_teach.probes.hidden import Seen, watch
-from ffn_teach.probes.site import title
-from ffn_teach.probes.state import copy_without_hooks
-from ffn_teach.surgery.edits import as_ours, prune, replace, ups_of
+from ffn_teach.surgery.edits import as_ours, copy_of, prune
 
 
-def by_activation(ffn: Any, squares: Tensor) -> Tensor:
+def by_activation(ffn: nn.Module, squares: Tensor) -> Tensor:
     """How much each unit wrote, given the sum of its squared values on some text."""
-    columns = _matrix(as_ours(ffn).w_2).norm(dim=0)
+    columns = matrix_of(as_ours(ffn).down).norm(dim=0)
     return squares.to(columns).sqrt() * columns
 
 
-def by_weight_size(ffn: Any) -> Tensor:
+def by_weight_size(ffn: nn.Module) -> Tensor:
     """For each unit, the product of the lengths of its rows and its column."""
-    ffn = as_ours(ffn)
-    score = _matrix(ffn.w_2).norm(dim=0)
-    for up in ups_of(ffn):
-        score = score * _matrix(up).norm(dim=1)
+    site = as_ours(ffn)
+    score = matrix_of(site.down).norm(dim=0)
+    for up in site.ups:
+        score = score * matrix_of(up).norm(dim=1)
     return score
 
 
-def _matrix(linear: Any) -> Tensor:
+def matrix_of(linear: nn.Module) -> Tensor:
     if isinstance(linear, FactoredLinear):
-        return _matrix(linear.second) @ _matrix(linear.first)
-    return linear.weight.detach().float()
+        return matrix_of(linear.second) @ matrix_of(linear.first)
+    return linear.get_parameter("weight").detach().float()
 
 
 def keep_best(
-    ffn: Any, score: Tensor, share: float, mean: Tensor | None = None
+    ffn: nn.Module, score: Tensor, share: float, mean: Tensor | None = None
 ) -> nn.Module:
     """A new layer with the best ``share`` of the units, in their old order.
 
     Given each unit's ``mean`` value, the bias takes over what the lost ones wrote on
     average.
     """
-    _check_share("share", share)
-    ffn = as_ours(ffn)
-    shape = (d_ff := ffn.w_2.in_features,)
-    require(score.shape == shape, "score's shape", tuple(score.shape), f"({d_ff},)")
-    keep = score.topk(max(1, round(share * len(score)))).indices.sort().values
-    new: Any = prune(ffn, keep)
+    site = as_ours(ffn)
+    shape = tuple(score.shape)
+    require(shape == (site.d_ff,), "score's shape", shape, f"({site.d_ff},)")
+    keep = score.topk(units_in("share", share, site.d_ff)).indices.sort().values
+    new = prune(site.module, keep)
     if mean is not None:
-        last = getattr(new.w_2, "second", new.w_2)
+        down = new.get_submodule("w_2")
+        last = cast(nn.Linear, getattr(down, "second", down))
         lost = mean.index_fill(0, keep.to(mean.device), 0).to(last.weight)
-        last.bias = nn.Parameter(ffn.w_2(lost).detach(), last.weight.requires_grad)
+        last.bias = nn.Parameter(site.down(lost).detach(), last.weight.requires_grad)
     return new
 
 
-def _check_share(name: str, share: Any) -> None:
+def units_in(name: str, share: float, d_ff: int) -> int:
     allowed = "a share above 0 and at most 1, such as 0.75"
     require(is_number(share) and 0 < share <= 1, name, share, allowed)
-
-
-def prune_model(
-    model: nn.Module,
-    batches: Batches,
-    keep: float = 0.75,
-    *,
-    sites: Sequence[Site] | None = None,
-) -> None:
-    """Narrow every FFN, in the model itself, to the units that write most.
-
-    Units are scored :func:`by_activation`, in one pass and without the padding. Where
-    W₂ has a bias, it takes over the lost units' means, and a unit is scored by its
-    spread about its mean. In a mixture, each expert keeps its own best units.
-
-    Args:
-        model: The model to change. After an error it is as it was.
-        batches: What the probes take: one batch, or an iterable of them.
-        keep: The share of each FFN's units that stays, rounded to a whole unit.
-        sites: The FFNs to prune. The default is all, and the batches must reach them.
-    """
-    _check_share("keep", keep)
-    sites = sites_of(model, sites)
-    shared = [s for site in sites if site.kind == "moe" for s in site._parts.shared]
-    tokens: Counter[tuple[Site, int]] = Counter()
-    sums: Any = Counter()
-    squares: Any = Counter()
-
-    def add(site: Site, seen: Seen) -> None:
-        for expert in seen.experts.unique().tolist():
-            hidden = seen.hidden[(seen.experts == expert) & seen.ran].float()
-            tokens[site, expert] += len(hidden)
-            sums[site, expert] += hidden.sum(dim=0)
-            squares[site, expert] += hidden.square().sum(dim=0)
-
-    def narrowed(ffn: Any, site: Site, expert: int) -> nn.Module:
-        ffn = as_ours(ffn)
-        if not (count := tokens[site, expert]):  # no token chose this expert
-            return keep_best(ffn, by_weight_size(ffn), keep)
-        mean, spread = None, squares[site, expert]
-        if not spread.isfinite().all():
-            raise ValueError(f"{title(site)} has hidden values that are not finite")
-        if getattr(ffn.w_2, "second", ffn.w_2).bias is not None:
-            mean = sums[site, expert] / count
-            spread = (spread - count * mean.square()).clamp(min=0)
-        return keep_best(ffn, by_activation(ffn, spread), keep, mean)
-
-    new: dict[Site, Any] = {}
-    watch(model, batches, sites + shared, add)
-    for site in sites:
-        layer: Any = extract(site)
-        new[site] = layer
-        if site.kind == "moe":
-            for n, expert in enumerate(layer.experts):
-                layer.experts[n] = narrowed(expert, site, n)
-            for each in site._parts.shared:
-                layer.shared_expert = narrowed(layer.shared_expert, each, 0)
-            layer.d_ff = max(1, round(keep * site.d_ff))
-        else:
-            new[site] = narrowed(layer, site, 0)
-    for site, layer in new.items():
-        if not any(weight.requires_grad for weight in site.parameters):
-            layer.requires_grad_(False)
-        replace(model, site, layer)
+    return max(1, round(share * d_ff))
 
 
 def round_to_bits(values: Tensor, bits: int, group: int) -> Tensor:
@@ -154,9 +83,8 @@ def quantise(layer: nn.Module, bits: int, group: int | None = None) -> nn.Module
     check_integer("bits", bits, 2, 16)
     if group is not None:
         check_integer("group", group, 1)
-    new, matrices = copy_without_hooks(layer, {}), {}
-    for old, part in zip(layer.modules(), new.modules(), strict=True):
-        part.training = old.training
+    new, matrices = copy_of(layer), {}
+    for part in new.modules():
         # GPT-2's maps, gpt-oss's experts and convolutions keep the inputs last but one.
         turned = hasattr(part, "nx") or getattr(part, "is_transposed", False)
         for name, weight in part.named_parameters(recurse=False):

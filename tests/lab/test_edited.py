@@ -180,6 +180,18 @@ def test_a_model_with_accelerates_hooks_saves(tmp_path):
     assert torch.equal(again(PROMPT).logits, model(PROMPT).logits)
 
 
+@pytest.mark.slow
+def test_a_model_compiled_block_by_block_saves_or_says_what_to_undo(tmp_path):
+    model = operate(tiny("Llama", CAUSAL))
+    blocks, wanted = model.model.layers, model(PROMPT).logits
+    blocks[0].compile(backend="eager")
+    save_model(model, tmp_path / "model.pt")
+    assert torch.equal(load_model(tmp_path / "model.pt")(PROMPT).logits, wanted)
+    blocks[1] = torch.compile(blocks[1], backend="eager")
+    with pytest.raises(ValueError, match=r"^model.layers.1 is wrapped .* Uncompile"):
+        save_model(model, tmp_path / "model.pt")
+
+
 def test_what_could_not_be_loaded_is_not_saved_and_the_old_file_stays(tmp_path):
     model, file = operate(small()), tmp_path / "model.pt"
     save_model(model, file)

@@ -5,7 +5,7 @@ import transformers
 
 from ffn_teach.probes import extract, find_ffns
 from ffn_teach.probes.state import first_tensor
-from ffn_teach.surgery import prune, replace, upcycle
+from ffn_teach.surgery import prune, prune_model, replace, upcycle
 from tests.probes.families import BASE, tiny
 
 CAUSAL = transformers.AutoModelForCausalLM
@@ -32,6 +32,11 @@ def edited(model, edit, only=slice(None)):
     for site in find_ffns(model)[only]:
         replace(model, site, edit(extract(site)))
     return shaken(model)
+
+
+def pruned(model, only=slice(None)):
+    prune_model(model, IDS, 0.5, sites=find_ffns(model)[only])
+    return model.eval()
 
 
 def narrower(ffn):

@@ -213,6 +213,38 @@ def test_a_block_that_reads_its_maps_weights_is_refused():
         replace(model, find_ffns(model)[0], silent(8))
 
 
+class Beside(Wrapped):
+    """An adapter that reads the token, and goes round both maps."""
+
+    def __init__(self):
+        super().__init__()
+        self.adapter = nn.Parameter(torch.randn(8, 8))
+
+    def forward(self, x):
+        return self.b(F.gelu(self.a(x))) + x @ self.adapter
+
+
+@pytest.mark.parametrize("edit", [without, partial(replace, layer=silent(8))])
+def test_an_ffn_that_would_still_write_is_refused(edit):
+    model = nn.ModuleDict({"mlp": Beside()})
+    with pytest.raises(ValueError, match="also writes through adapter"):
+        edit(model, find_ffns(model)[0])
+
+
+def test_a_router_may_not_silently_leave_transformers_balance_loss():
+    model = tiny("Mixtral", output_router_logits=True)
+    site = find_ffns(model)[0]
+    with pytest.raises(ValueError, match="output_router_logits"):
+        replace(model, site, extract(site))
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_each_of_our_layers_can_be_replaced(name):
+    model, layer = nn.ModuleDict({"mlp": LAYERS[name]()}), silent(8)
+    replace(model, find_ffns(model)[0], layer)
+    assert model.mlp is layer
+
+
 def test_a_shared_ffn_is_replaced_in_every_block():
     model, layer = small(shared(ft.GLUFeedForward)), silent(8)
     (site,) = find_ffns(model)
@@ -404,6 +436,8 @@ def test_an_moe_loses_the_same_units_of_each_routed_expert():
     x = torch.randn(6, 8)
     for dense in [LAYERS["glu"](), LAYERS["sequential"]()]:
         assert_close(prune(upcycle(dense, 3, 2), [1, 5])(x), prune(dense, [1, 5])(x))
+    one = prune(ft.MoELayer(8, 12, 3, expert=shared(ft.GLUFeedForward)), [1, 5])
+    assert one.experts[0] is one.experts[2] and one.experts[0].w_2.in_features == 2
     new = prune(ft.MoELayer(8, 12, 3, shared_d_ff=7), [1, 11])
     assert (new.d_ff, new.shared_expert.w_2.in_features) == (2, 7)
 
@@ -450,7 +484,7 @@ def test_a_bad_keep_is_refused(keep, message):
 def test_layers_whose_units_cannot_be_cut_are_refused():
     with pytest.raises(ValueError, match="by position"):
         prune(ft.DynamicFFN(8, 12, 2), [0])
-    with pytest.raises(ValueError, match="weights of its own"):
+    with pytest.raises(ValueError, match="cannot be pruned"):
         prune(ft.PositionwiseFeedForward(8, 12, activation=nn.PReLU(12)), [0])
 
 

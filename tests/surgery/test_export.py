@@ -7,8 +7,15 @@ from torch import nn
 import ffn_teach as ft
 from ffn_teach.fast import GroupedMoE, checkpointed
 from ffn_teach.lab import TinyTransformer
-from ffn_teach.probes import count_parameters, find_ffns
-from ffn_teach.surgery import keep_best, prune, prune_model, to_transformers, upcycle
+from ffn_teach.probes import count_parameters, extract, find_ffns
+from ffn_teach.surgery import (
+    keep_best,
+    prune,
+    prune_model,
+    replace,
+    to_transformers,
+    upcycle,
+)
 from tests.helpers import assert_close
 from tests.probes.families import D_FF, FAMILIES, D, padded_batch, tiny
 from tests.probes.models import snapshot
@@ -35,17 +42,17 @@ NO_FIELD = ["BLOOM", "DINOv2"]  # their widths follow from d_model
         if f.rebuilt
     ],
 )
-def test_a_model_pruned_to_one_width_stays_in_its_family(title):
-    prune_model(model := tiny(title).eval(), padded_batch(model)[0], keep=0.5)
+def test_our_layers_of_one_width_go_back_into_their_family(title):
+    model = tiny(title).eval()
+    for site in find_ffns(model):
+        replace(model, site, extract(site))
+    prune_model(model, padded_batch(model)[0], keep=0.5)
     if title in NO_FIELD:
-        with pytest.raises(ValueError, match=r"no field of .* its width"):
+        with pytest.raises(ValueError, match=r"32 wide, where .* 64 wide"):
             to_transformers(model)
         return
     (batch, real), stock = padded_batch(model), to_transformers(model)
     assert type(stock) is type(model) and is_stock(stock)
-    assert [2 * s.d_ff for s in find_ffns(stock)] == [
-        s.d_ff for s in find_ffns(tiny(title))
-    ]
     assert count_parameters(stock) == count_parameters(model)
     assert_close(*(output(m, batch).flatten(0, 1)[real] for m in [stock, model]), 1e-4)
 
@@ -89,7 +96,7 @@ def test_an_upcycled_model_becomes_its_familys_moe(family, kin, changes):
 @pytest.mark.parametrize(
     ("make", "edit", "only"),
     [
-        (llama, lambda f: upcycle(narrower(f), 3, 1), slice(None)),
+        (llama, lambda f: upcycle(narrower(f), 3, 2), slice(None)),
         (llama, lambda f: GroupedMoE(mixture(f)), slice(None)),
         (llama, lambda f: checkpointed(narrower(f)), slice(None)),
         (llama, lambda f: prune(f, range(D_FF - 1, -1, -1)), slice(1)),
@@ -135,8 +142,9 @@ def with_capacity(ffn):
 @pytest.mark.parametrize(
     ("make", "edit", "only", "message"),
     [
-        (llama, narrower, slice(1), r"widths \[6, 24\]"),
-        (llama, mixture, slice(1), "layers.1.mlp is dense"),
+        (llama, narrower, slice(1), "layers.1.mlp is gated and 24 wide"),
+        (llama, lambda f: upcycle(f, 3, 1), slice(None), "router would not learn"),
+        (llama, mixture, slice(1), "layers.1.mlp is gated.*top-2 of 4"),
         (llama, with_capacity, slice(None), "with a capacity"),
         (llama, lambda f: ft.PositionwiseFeedForward(D, 5), slice(None), "is plain"),
         (llama, lambda f: ft.GatedFeedForward(D, 5), slice(None), "GatedFeedForward"),
@@ -159,7 +167,7 @@ def with_capacity(ffn):
             slice(None),
             "no place for .*bias",
         ),
-        (partial(causal, "gpt2"), mixture, slice(None), "no MoE of the gpt2 family"),
+        (partial(causal, "gpt2"), mixture, slice(None), "GPT2LMHeadModel is plain"),
         (
             partial(causal, "gpt2"),
             lambda f: ft.SparseFFN(D, 8),

@@ -1,10 +1,12 @@
 """No folder that save_pretrained writes after an edit opens with other weights."""
 
 import copy
+import os
 import subprocess
 import sys
 from functools import partial
 
+import peft
 import pytest
 import safetensors.torch
 import torch
@@ -13,8 +15,8 @@ import transformers
 import ffn_teach as ft
 from ffn_teach.lab import load_architecture, load_model, load_pretrained, save_model
 from ffn_teach.probes import extract, find_ffns
-from ffn_teach.surgery import prune_model, quantise, replace
-from tests.helpers import assert_close
+from ffn_teach.surgery import prune_model, quantise, replace, upcycle
+from tests.helpers import ROOT, assert_close
 from tests.probes.families import D, tiny
 from tests.surgery.models import (
     CAUSAL,
@@ -26,6 +28,7 @@ from tests.surgery.models import (
     mixture,
     narrower,
     output,
+    pruned,
     shaken,
 )
 
@@ -77,6 +80,50 @@ def test_an_edit_by_hand_or_through_a_part_or_in_a_copy_is_seen(tmp_path):
         )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "imports",
+    ["ffn_teach.surgery, transformers", "transformers.modeling_utils", "ffn_teach"],
+)
+def test_an_edit_by_hand_is_seen_whatever_was_imported_first(tmp_path, imports):
+    llama().save_pretrained(tmp_path / "whole")
+    script = f"""
+import {imports}
+from ffn_teach.probes import extract, find_ffns
+from transformers import LlamaForCausalLM
+model = LlamaForCausalLM.from_pretrained("whole")
+for block, site in zip(model.model.layers, find_ffns(model)):
+    block.mlp = extract(site)
+model.save_pretrained("edited")
+"""
+    where = dict(cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    subprocess.run([sys.executable, "-c", script], check=True, **where)
+    whole, again = (CAUSAL.from_pretrained(tmp_path / n) for n in ["whole", "edited"])
+    assert torch.equal(output(again), output(whole))
+
+
+def test_a_router_upcycled_at_top_1_still_learns_when_it_is_reopened(tmp_path):
+    model = edited(llama(), lambda ffn: upcycle(ffn, 4, 1))
+    model.save_pretrained(tmp_path)
+    gradients = []
+    for each in [model, load_pretrained(tmp_path, "cpu")]:
+        each(IDS, labels=IDS).loss.backward()
+        gradients.append(each.model.layers[0].mlp.gate.weight.grad)
+    assert gradients[0].norm() > 1e-4
+    assert_close(*gradients)
+
+
+def test_adapters_do_not_name_the_unedited_model_as_their_base(tmp_path):
+    llama().save_pretrained(tmp_path / "whole")
+    model = CAUSAL.from_pretrained(tmp_path / "whole")
+    model.add_adapter(peft.LoraConfig(r=2, target_modules=["q_proj"]))
+    for block in model.model.layers:
+        block.mlp = narrower(block.mlp)
+    model.save_pretrained(tmp_path / "adapters")
+    saved = peft.PeftConfig.from_pretrained(tmp_path / "adapters")
+    assert not saved.base_model_name_or_path
+
+
 def test_a_state_dict_that_is_given_is_what_is_written(tmp_path):
     model, other = (edited(llama(), narrower) for _ in range(2))
     model.save_pretrained(tmp_path, state_dict=other.state_dict())
@@ -95,6 +142,8 @@ def shared_by_both_blocks():
     [
         lambda: edited(GPT2(), mixture),
         lambda: edited(llama(), narrower, slice(1)),
+        lambda: pruned(llama(), slice(1)),
+        lambda: edited(llama(), lambda ffn: upcycle(ffn, 4, 1)),
         shared_by_both_blocks,
     ],
 )
@@ -119,7 +168,7 @@ def test_what_no_config_describes_opens_only_with_our_loaders(tmp_path, make):
 def test_a_good_folder_is_left_whole(tmp_path, monkeypatch):
     llama().save_pretrained(tmp_path)
     before = files(tmp_path)
-    with pytest.raises(ValueError, match=r"widths \[6, 24\].*Nothing was written"):
+    with pytest.raises(ValueError, match=r"24 wide.*6 wide.*Nothing was written"):
         edited(llama(), narrower, slice(1)).save_pretrained(tmp_path)
 
     def interrupt(*args, **kwargs):
@@ -154,11 +203,18 @@ def test_a_layer_that_cannot_be_pickled_still_gives_a_checkpoint(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("make", "edit"), [(llama, narrower), (llama, mixture), (GPT2, mixture)]
+    "make",
+    [
+        lambda: edited(llama(), narrower),
+        lambda: edited(llama(), mixture),
+        lambda: edited(GPT2(), mixture),
+        lambda: pruned(tiny("Mixtral", CAUSAL)),
+        lambda: pruned(llama(), slice(1)),
+    ],
 )
-def test_the_trainer_resumes_as_if_it_had_never_stopped(tmp_path, make, edit):
+def test_the_trainer_resumes_as_if_it_had_never_stopped(tmp_path, make):
     def train(folder, resume=None):
-        model = edited(make(), edit)  # with new random weights each time
+        model = make()  # with new random weights each time
         settings = dict(max_steps=4, save_steps=2, learning_rate=0.01, use_cpu=True)
         settings |= dict(per_device_train_batch_size=2, disable_tqdm=True, report_to=[])
         arguments = transformers.TrainingArguments(tmp_path / folder, **settings)

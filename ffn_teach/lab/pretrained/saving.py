@@ -4,6 +4,8 @@ import copy
 import json
 import os
 import zipfile
+import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,10 +23,12 @@ from ffn_teach.lab.transformer import TinyTransformer, ffns_of
 from ffn_teach.probes.batches import uncompiled
 from ffn_teach.probes.find.dry_run import same
 from ffn_teach.probes.state import observing
-from ffn_teach.surgery import blueprint, folders
+from ffn_teach.surgery import blueprint, folders, switching
+from ffn_teach.surgery.blueprint import Content
 
 FORMATS = [blueprint.FORMAT, "edited 1", 1]  # the first is written
 NOT_WHOLE = "{} is not a whole file from save_model"
+BROKEN_ZIP = zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError
 TRUST = " If you trust those, pass them as ffn=."
 
 
@@ -48,32 +52,35 @@ def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
             f"{path} is a folder: give a file's name, such as model.pt"
         )
     with replacing(path) as draft:
-        with draft.open("wb") as file:
-            torch.save(content, file)
+        blueprint.write(content, draft)
         odd = torch.serialization.get_unsafe_globals_in_checkpoint(draft)
         require(not odd, "the weights", odd, "plain tensors")
         _check_whole(draft, path)
 
 
-def _draw_up_small(model: TinyTransformer) -> dict[str, Any]:
+def _draw_up_small(model: TinyTransformer) -> Content:
     """FFNs of the reader's own are left for their ``ffn`` to build, if it still does."""
-    base = {"settings": model.settings, "vocabulary": model.vocabulary}
-    base |= {"vocab_size": model.vocab_size}  # type: ignore[dict-item]
+    base = {
+        key: getattr(model, key) for key in ["settings", "vocabulary", "vocab_size"]
+    }
     if model.built_with.value is not None:
         with suppress(Exception):  # it is the reader's code, or the FFNs have changed
             skeleton = _small(base, copy.deepcopy(model.built_with.value))
-            if any(map(blueprint.needs_the_reader, ffns := ffns_of(skeleton))):
+            ffns = ffns_of(skeleton)
+            if any(map(blueprint.needs_the_reader, ffns)):
                 text = blueprint.as_json(base | {"ffn": repr(ffns[0])})
                 return blueprint.draw_up(model, text, skeleton)
     return blueprint.draw_up(model, blueprint.as_json(base), _small(base, nn.Identity))
 
 
-def _small(base: dict[str, Any], ffn: Any) -> TinyTransformer:
+def _small(base: Content, ffn: Callable) -> TinyTransformer:
     options = base["settings"] | {"vocabulary": base["vocabulary"], "seed": 0}
     return TinyTransformer(base["vocab_size"], ffn, **options)
 
 
-def load_model(path: str | os.PathLike[str], ffn: Any = None) -> Any:
+def load_model(
+    path: str | os.PathLike[str], ffn: Callable | list[Callable] | None = None
+) -> Any:
     """Open what :func:`save_model` wrote, on the CPU and in eval mode.
 
     No code from the file runs. A damaged file is refused, and so is a model that does
@@ -90,7 +97,8 @@ def load_model(path: str | os.PathLike[str], ffn: Any = None) -> Any:
     given = [] if ffn is None else [*ffn] if isinstance(ffn, list | tuple) else [ffn]
     trusted = [each.func if isinstance(each, partial) else each for each in given]
     content = _read_folder(source) if source.is_dir() else _read(source, trusted)
-    make, advice = nn.Identity, ""
+    make: Callable = nn.Identity
+    advice = ""
     base = json.loads(content["base"]) if "base" in content else content
     if "ffn" in base:
         advice = (
@@ -107,7 +115,6 @@ def load_model(path: str | os.PathLike[str], ffn: Any = None) -> Any:
         skeleton = (
             blueprint.skeleton_of(content["base"]) if stock else _small(base, make)
         )
-        folders.guard_save_pretrained()
         return blueprint.rebuild(content, skeleton, trusted)
     except ValueError as error:
         unknown = isinstance(error, blueprint.UnknownPartsError)
@@ -121,13 +128,13 @@ def _check_whole(file: Path, name: object) -> None:
     with file.open("rb") as stream:
         try:
             damaged = zipfile.ZipFile(stream).testzip()
-        except Exception as error:  # a broken zip fails in many ways
+        except BROKEN_ZIP as error:
             raise ValueError(NOT_WHOLE.format(name)) from error
     if damaged:
         raise ValueError(f"{NOT_WHOLE.format(name)}: it is damaged, at {damaged}")
 
 
-def _read(file: Path, trusted: list[Any]) -> dict[str, Any]:
+def _read(file: Path, trusted: list[Callable]) -> Content:
     _check_whole(file, file)
     try:
         with file.open("rb") as stream:
@@ -145,33 +152,36 @@ def _read(file: Path, trusted: list[Any]) -> dict[str, Any]:
     return content
 
 
-def _read_folder(folder: Path) -> dict[str, Any]:
+def _read_folder(folder: Path) -> Content:
     """Its blueprint holds the shapes of the tensors that lie in its weights' files."""
     if not folders.holds_edited(folder):
         raise ValueError(f"{folder} is a folder: open it with load_pretrained")
-    content = _read(folder / folders.BLUEPRINT, [])
-    if "fault" in content:
+    folder = switching.home_of(folder)
+    file = folder / switching.BLUEPRINT
+    content = _read(file, []) if file.exists() else {}
+    if "tensors" not in content:
         raise ValueError(
-            f"{folder} holds weights without their layers ({content['fault']}) Make the "
-            f"same edits again, and resume the Trainer from it or use load_state_dict."
+            f"{folder} holds weights without their layers. Make the same edits again, "
+            f"and resume the Trainer from it or use load_state_dict."
         )
     weights: dict[str, torch.Tensor] = {}
     filled = {}
     for file in folder.glob("model*.safetensors"):
         try:
             weights |= need("safetensors.torch", "models").load_file(file)
-        except Exception as error:  # safetensors has its own
+        except need("safetensors", "models").SafetensorError as error:
             raise ValueError(f"{file} is cut short or damaged") from error
     for name, tensor in content["tensors"].items():
         if tensor.is_meta and name in weights:
             filled[tensor] = blueprint.like(tensor, weights[name])
     tensors = {name: filled.get(t, t) for name, t in content["tensors"].items()}
-    if lacking := [name for name, tensor in tensors.items() if tensor.is_meta]:
+    lacking = [name for name, tensor in tensors.items() if tensor.is_meta]
+    if lacking:
         raise ValueError(f"{folder} lacks {len(lacking)} tensors, such as {lacking[0]}")
     return content | {"tensors": tensors}
 
 
-def _from_format_1(saved: dict[str, Any], make: Any) -> TinyTransformer:
+def _from_format_1(saved: Content, make: Callable) -> TinyTransformer:
     wanted = saved["logits"]
     model = _small(saved | {"vocab_size": len(saved["vocabulary"])}, make).to(
         wanted.dtype
@@ -187,7 +197,7 @@ def _from_format_1(saved: dict[str, Any], make: Any) -> TinyTransformer:
     return model.eval()
 
 
-def _from_recipe(recipe: dict[str, Any]) -> Any:
+def _from_recipe(recipe: Content) -> Callable:
     """Format 1 holds one of our layers as its name and its options."""
     options = {
         key: _from_recipe(value) if isinstance(value, dict) else value
