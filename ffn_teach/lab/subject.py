@@ -107,7 +107,8 @@ class Subject:
                 got[0, :-1], ids[0, 1:].to(got.device), reduction="sum"
             )
             return loss.item(), ids.shape[1] - 1
-        before, real = _result(feed.run()), feed.real(self.sites[-1])
+        whole, real = feed.run_for_mask(self.sites[-1])
+        before = _result(whole)
         if real is not None and real.shape == got.shape[:-1]:
             got, before = got[real], before[real]
         return (got - before).norm().item() ** 2, before.norm().item() ** 2

@@ -7,11 +7,10 @@ Every probe leaves the model as it found it (hooks, train mode, weights and
 gradients), also after an exception. Models are measured in eval mode.
 
 A *batch* is a tensor, a tuple of positional arguments, or a mapping of keyword
-arguments such as a tokenizer returns. Padding is read from its ``attention_mask``,
-``mask`` or ``src_key_padding_mask`` (for a decoder: ``decoder_attention_mask``,
-``labels`` or ``tgt_key_padding_mask``), and is never counted. An FFN is taken to see
-``(batch, length, d_model)``, unless it is torch's or XLNet's, or the mask's shape
-shows that the length comes first.
+arguments such as a tokenizer returns. Padding is never counted. It is read from the
+``attention_mask``, ``mask`` or ``src_key_padding_mask`` that the model, or a block
+around the FFN, is called with (in a decoder: ``decoder_attention_mask``, ``labels`` or
+``tgt_key_padding_mask``). A mask that could mean two things is refused.
 """
 
 from ffn_teach.probes.activations import (

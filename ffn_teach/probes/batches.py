@@ -1,16 +1,39 @@
-"""Feeding batches to a model, and knowing which of their tokens are real."""
+"""Feeding batches to a model, and putting a layer's tokens in the order of the texts."""
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ffn_teach.layers.mechanics.padding import Padding
 from ffn_teach.probes.site import Site
+from ffn_teach.probes.state import tensors_in
 
 Batch = Tensor | tuple | Mapping[str, Any]
 Batches = Batch | Iterable[Batch]
+
+
+class Texts(NamedTuple):
+    """One call of a layer, as ``(batch, length)``."""
+
+    rows: Tensor  # where each token is in the layer's flattened input
+    real: Tensor
+    turned: bool | None  # whether the layer has the length first; None if in doubt
+
+
+def texts_at(padding: Padding, tokens: torch.Size) -> Texts:
+    """The texts in the tokens that a layer is working on now."""
+    real, turned = padding.read(tokens)
+    if real is None:
+        real = torch.ones(tokens or 1, dtype=torch.bool, device="cpu")
+        real = real.movedim(0, -1) if turned else real
+        real = real.flatten(0, -2) if real.ndim > 1 else real[None]
+    rows = torch.arange(real.numel(), device="cpu")
+    rows = rows.view(real.T.shape).T if turned else rows.view(real.shape)
+    return Texts(rows, real.cpu(), turned)
 
 
 class Feed:
@@ -29,7 +52,7 @@ class Feed:
             return value.to(device) if isinstance(value, Tensor) else value
 
         args = () if isinstance(batch, Mapping) else batch
-        self.model, self.batch, self.parts = model, batch, dict(model.named_modules())
+        self.model, self.batch, self.mask = model, batch, None
         self.args = tuple(map(moved, (args,) if isinstance(args, Tensor) else args))
         given = batch if isinstance(batch, Mapping) else {}
         self.kwargs = {key: moved(value) for key, value in given.items()}
@@ -38,7 +61,8 @@ class Feed:
         self.named = by_place | self.kwargs
         takes_any = any(p.kind is p.VAR_KEYWORD for p in accepted.values())
         if "attention_mask" not in accepted and not takes_any:
-            self.kwargs.pop("attention_mask", None)  # it is there for the probe alone
+            mask = self.kwargs.pop("attention_mask", None)  # it is for the probe alone
+            self.mask = None if mask is None else torch.as_tensor(mask)
         for name, value in [*by_place.items()][1:]:
             whole = isinstance(value, Tensor) and value.dtype != torch.bool
             if "mask" in name and whole and (isinstance(batch, list) or value.ndim < 2):
@@ -48,83 +72,20 @@ class Feed:
                 )
 
     def run(self) -> Any:
-        return self.model(*self.args, **self.kwargs)
+        """While it runs, a hook may ask ``padding`` about its layer's tokens."""
+        with ExitStack() as hooks:
+            self.padding = Padding(self.model, hooks, self.mask)
+            return self.model(*self.args, **self.kwargs)
 
-    def in_decoder(self, site: Site) -> bool:
-        return has_encoder(self.model) and "decoder" in site.name.split(".")
+    def run_for_mask(self, site: Site) -> tuple[Any, Tensor | None]:
+        """The model's output, and the real tokens at a site if a mask tells them."""
+        masks: list[Tensor | None] = [None]
 
-    def real(self, site: Site) -> Tensor | None:
-        """``(batch, length)``, true for the real tokens at a site; ``None`` if all are."""
-        block, steps = site.module, site.name.split(".")
-        for depth in range(len(steps)) if "input_ids" in self.named else ():
-            tower = self.parts.get(".".join(steps[: depth + 1]))
-            if getattr(tower, "main_input_name", "input_ids") != "input_ids":
-                return None  # the text's mask says nothing of an image's patches
-        if self.in_decoder(site) or isinstance(block, nn.TransformerDecoderLayer):
-            names = ["tgt_key_padding_mask", "decoder_attention_mask", "labels"]
-        elif isinstance(block, nn.TransformerEncoderLayer):  # torch's `mask` is causal
-            names = ["src_key_padding_mask", "attention_mask"]
-        else:
-            names = ["attention_mask", "mask", "src_key_padding_mask"]
-        for name in names:
-            if (mask := self.named.get(name)) is not None:
-                return _read_mask(name, torch.as_tensor(mask))
-        if self.in_decoder(site) and self._decodes_its_padding():
-            raise ValueError(
-                f"the batch is padded, and does not say which tokens at {site.name} "
-                f"are real: give labels or a decoder_attention_mask"
-            )
-        return None
+        def note(_: nn.Module, __: tuple, output: Any) -> None:
+            masks.append(self.padding.read(next(tensors_in(output)).shape[:-1]).real)
 
-    def _decodes_its_padding(self) -> bool:
-        """Given no input of its own, a decoder such as BART's reads the encoder's."""
-        inputs = map(self.named.get, ["decoder_input_ids", "decoder_inputs_embeds"])
-        if any(each is not None for each in inputs):
-            return False
-        mask = self.named.get("attention_mask")
-        return mask is not None and not mask.all()
-
-    def real_rows(self, site: Site, values: Tensor) -> Tensor:
-        """``(..., n)`` values at a site, as ``(real tokens, n)``, text by text."""
-        real = self.real(site)
-        if values.ndim == 3:
-            shown = None if real is None else real.shape
-            turned = shown == values.shape[1::-1] != values.shape[:2]
-            if turned or length_first(site):
-                values = values.transpose(0, 1)
-        rows = values.flatten(0, -2) if values.ndim > 1 else values[None]
-        if real is None:
-            return rows
-        if real.numel() != len(rows):
-            raise ValueError(
-                f"the batch's padding mask has shape {tuple(real.shape)}, which does "
-                f"not fit the {tuple(values.shape[:-1])} tokens at {site.name}"
-            )
-        return rows[real.flatten().to(rows.device)]
-
-
-def _read_mask(name: str, mask: Tensor) -> Tensor:
-    if name.endswith("key_padding_mask"):  # torch's marks the padding
-        return mask == 0
-    if name == "labels":
-        return mask != -100
-    real = mask != 0
-    if (real & (mask != 1)).any():  # an additive mask would be read backwards
-        raise ValueError(f"{name} must hold only 1 for real tokens and 0 for padding")
-    square = name == "mask" and real.ndim == 2 and real.shape[0] == real.shape[1] > 2
-    if square and real.equal(torch.ones_like(real).tril()):
-        raise ValueError(
-            "mask looks causal, so it says nothing of padding: add an attention_mask "
-            "to the batch, with 1 for each real token"
-        )
-    return real
-
-
-def length_first(site: Site) -> bool:
-    """Whether a site is known to take ``(length, batch, d_model)``."""
-    attention = getattr(site.module, "self_attn", None)
-    xlnet = type(site.module).__name__ == "XLNetFeedForward"
-    return xlnet or not getattr(attention, "batch_first", True)
+        with site.module.register_forward_hook(note):
+            return self.run(), masks[-1]
 
 
 def uncompiled(model: nn.Module) -> nn.Module:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ffn_teach.probes.batches import Batches, Feed, feeds
+from ffn_teach.probes.batches import Batches, Feed, Texts, feeds, texts_at
 from ffn_teach.probes.choices import Choices
 from ffn_teach.probes.find import sites_of
 from ffn_teach.probes.hooks import hook_experts, watch_dense
@@ -25,6 +25,8 @@ class Seen(NamedTuple):
     hidden: Tensor  # (T, K, d_ff)
     on: Tensor | None  # (T, K, d_ff): the activation's input was above zero
     ran: Tensor  # (T, K): false where the expert was full
+    texts: Texts  # where the T tokens are in the batch
+    feed: Feed
 
 
 def watch(
@@ -63,10 +65,12 @@ def _attach(
     site: Site, feed: Feed, see: Callable[[Seen], None], units: bool
 ) -> AbstractContextManager:
     def see_dense(hidden: Tensor, on: Tensor | None) -> None:
-        hidden = feed.real_rows(site, hidden)[:, None]
-        on = None if on is None else feed.real_rows(site, on)[:, None]
+        texts = texts_at(feed.padding, hidden.shape[:-1])
+        real = texts.rows[texts.real].to(hidden.device)
+        hidden = hidden.reshape(-1, 1, site.d_ff)[real]
+        on = None if on is None else on.reshape(-1, 1, site.d_ff)[real]
         only = hidden.new_zeros(len(hidden), 1, dtype=torch.long)
-        see(Seen(only, None, hidden, on, only == 0))
+        see(Seen(only, None, hidden, on, only == 0, texts, feed))
 
     @contextmanager
     def one_call(x: Tensor) -> Iterator[None]:
@@ -77,9 +81,10 @@ def _attach(
             yield
         if choices.experts is None:
             raise ValueError(f"{title(site)} picked no experts by topk or argmax")
-        places = torch.arange(choices.tokens, device=x.device).view(*x.shape[:-1], 1)
-        real = feed.real_rows(site, places)[:, 0]
-        real = real[choices.experts[real, 0] >= 0]
+        texts = texts_at(feed.padding, x.shape[:-1])
+        routed = choices.experts[:, 0].cpu() >= 0  # an MoELayer may have its own mask
+        texts = texts._replace(real=texts.real & routed[texts.rows])
+        real = texts.rows[texts.real].to(x.device)
         if not units and not x.reshape(choices.tokens, -1)[real].isfinite().all():
             raise ValueError(
                 f"{title(site)} was given NaN or infinite tokens, for which a router's "
@@ -87,7 +92,8 @@ def _attach(
             )
         weights = None if choices.weights is None else choices.weights[real]
         experts = choices.experts[real]
-        see(Seen(experts, weights, *_by_token(site, choices, real, experts, runs)))
+        values = _by_token(site, choices, real, experts, runs)
+        see(Seen(experts, weights, *values, texts, feed))
 
     moe = site.kind == "moe"
     return during(site.module, one_call) if moe else watch_dense(site, see_dense)
@@ -109,13 +115,16 @@ def _by_token(
     marks = torch.stack([_marks(x.to(runs[0][1].dtype)) for x in choices.inputs])
     for expert, inputs, values, switches in runs:
         token, slot = torch.where(experts == expert)
-        if not (len(token) and len(queue := _marks(inputs))):
+        if not (len(token) and inputs.numel()):
             continue
-        equal = (marks[:, real[token], None] == queue).any(dim=0)
-        found, row = equal.max(dim=1)
+        queue, order = _marks(inputs).sort()
+        wanted = marks[:, real[token]]
+        nearest = torch.searchsorted(queue, wanted).clamp(max=len(queue) - 1)
+        found, source = (queue[nearest] == wanted).max(dim=0)
+        row = order[nearest.gather(0, source[None])[0]]
         if len(queue) == choices.tokens and not found.all():
             found, row = torch.ones_like(found), real[token]
-        elif not torch.isin(queue, marks).any():
+        elif not (found.any() or torch.isin(queue, marks).any()):
             raise ValueError(f"{title(site)} changes tokens on the way to its experts")
         where, row = (token[found], slot[found]), row[found]
         ran[where], hidden[where] = True, values.reshape(len(queue), -1)[row]

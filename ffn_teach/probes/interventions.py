@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ffn_teach._checks import check_integer, check_sizes, is_number, require
 from ffn_teach.layers.adaptive import keep_largest
-from ffn_teach.probes.batches import length_first
+from ffn_teach.layers.mechanics.padding import UNTURNED, Padding
+from ffn_teach.probes.batches import texts_at
 from ffn_teach.probes.find import sites_of
 from ffn_teach.probes.hooks import edit_dense, hook_experts, listed_experts
 from ffn_teach.probes.site import Site, check_current
@@ -96,30 +97,35 @@ def set_unit(
     check_current(site)
     check_integer("unit", unit, 0, site.d_ff - 1)
     require(is_number(value), "value", value, "a finite number")
-    batch_first = not length_first(site)
-    lengths: list[int] = []
+    inputs: list[Tensor] = []
 
-    def note_length(x: Tensor) -> nullcontext:  # OPT flattens its batch after this
-        lengths[:] = [x.shape[-2 if batch_first else 0]] if x.ndim > 1 else []
+    def note_input(x: Tensor) -> nullcontext:  # OPT flattens its batch after this
+        inputs[:] = [x]
         return nullcontext()
 
-    def hold(hidden: Tensor) -> Tensor:
-        changed = hidden.contiguous().clone()
-        if position is None:
-            changed[..., unit] = value
-            return changed
-        length = lengths[0] if lengths else hidden.shape[:-1].numel()
-        check_integer("position", position, -length, length - 1)
-        if batch_first:
-            changed.view(-1, length, site.d_ff)[:, position, unit] = value
-        else:
-            changed[position, ..., unit] = value
-        return changed
+    def hold(padding: Padding, hidden: Tensor) -> Tensor:
+        changed = hidden.reshape(-1, site.d_ff).clone()
+        rows: Tensor | slice = slice(None)
+        if position is not None:
+            tokens = (inputs.pop() if hidden.ndim == 2 and inputs else hidden).shape[
+                :-1
+            ]
+            places, real, turned = texts_at(padding, tokens)
+            check_integer("position", position, -real.shape[1], real.shape[1] - 1)
+            if turned is None:
+                raise ValueError(UNTURNED)
+            if position < 0 and not real[:, position].all():
+                raise ValueError(f"position {position} is padding. Pad on the left.")
+            rows = places[:, position]
+        changed[rows, unit] = value
+        return changed.view(hidden.shape)
 
     def hooks() -> Iterator[Any]:
         check_current(site)
         yield hookable(site.module)
-        yield during(site.module, note_length)
-        yield edit_dense(site, hold)
+        following = ExitStack()
+        yield following
+        yield during(site.module, note_input)
+        yield edit_dense(site, partial(hold, Padding(site.origin.model, following)))
 
     return Change("set_unit", hooks)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ffn_teach._checks import check_integer, check_sizes
-from ffn_teach.probes.batches import Batches, Feed, feeds, has_encoder, length_first
+from ffn_teach.layers.mechanics.padding import UNTURNED
+from ffn_teach.probes.batches import Batches, Feed, has_encoder
 from ffn_teach.probes.find import find_ffns
 from ffn_teach.probes.find.dry_run import try_run
 from ffn_teach.probes.find.parts import norms_in
@@ -43,23 +44,23 @@ def top_contexts(
     _check_unit(model, site, unit, expert)
     check_sizes(n=n, window=window)
     best: list[Context] = []
-    calls: list[Seen] = []
-    for feed in feeds(model, batches):
-        ids, real = _token_ids(feed, site), feed.real(site)
-        real = torch.ones_like(ids).bool() if real is None else real.reshape(ids.shape)
-        if not (places := real.nonzero().tolist()):
-            continue
-        calls.clear()
-        watch(model, [feed.batch], [site], lambda _, seen: calls.append(seen))
-        if [len(call.experts) for call in calls] != [len(places)]:
+    last_feed = None
+
+    def keep(_: Site, seen: Seen) -> None:
+        nonlocal last_feed
+        ids, real = _token_ids(site, seen), seen.texts.real
+        if seen.feed is last_feed or real.numel() != ids.numel():
             raise ValueError(f"{site.name} does not run once for each input token")
-        mine = calls[0].ran & (calls[0].experts == (expert or 0))
-        values, rows = calls[0].hidden[..., unit][mine].topk(min(n, int(mine.sum())))
-        for value, row in zip(values.tolist(), mine.nonzero()[rows, 0], strict=True):
-            text, end = places[row][0], places[row][1] + 1
-            before = ids[text, :end][real[text, :end]]
+        last_feed, real = seen.feed, real.reshape(ids.shape)
+        mine = seen.ran & (seen.experts == (expert or 0))
+        values, rows = seen.hidden[..., unit][mine].topk(min(n, int(mine.sum())))
+        places = real.nonzero()[mine.nonzero()[rows, 0].cpu()]
+        for value, (text, last) in zip(values.tolist(), places.tolist(), strict=True):
+            before = ids[text, : last + 1][real[text, : last + 1]]
             best.append(Context(value, before[-window:].tolist()))
-        best = heapq.nlargest(n, best)
+        best[:] = heapq.nlargest(n, best)
+
+    watch(model, batches, [site], keep)
     if not best:
         raise ValueError(f"no real token reached that unit of {site.name}")
     return best
@@ -91,7 +92,8 @@ def written_tokens(
         (ffn,) = find_ffns(extract(site).get_submodule(f"experts.{expert}"))
     with observing(model):
         value = _value(ffn, unit)
-        if (norm := _norm_after(model, site)) is not None:
+        norm = _norm_after(model, site)
+        if norm is not None:
             size = value.square().mean().sqrt().clamp(min=1e-30)
             scaled, shift = norm(torch.stack([value / size, 0 * value]))
             value = size * (scaled - shift)
@@ -143,30 +145,17 @@ def _check_unit(model: nn.Module, site: Site, unit: int, expert: int | None) -> 
         check_integer("expert", expert, 0, site.num_experts - 1)
 
 
-def _token_ids(feed: Feed, site: Site) -> Tensor:
-    key = "decoder_input_ids" if feed.in_decoder(site) else "input_ids"
-    ids = feed.named.get(key)
-    if ids is None and not feed.in_decoder(site):
-        ids = next(iter(feed.named.values()), None)
+def _token_ids(site: Site, seen: Seen) -> Tensor:
+    """The batch's ids as ``(batch, length)``."""
+    feed, (_, real, turned) = seen.feed, seen.texts
+    decodes = has_encoder(feed.model) and "decoder" in site.name.split(".")
+    key = "decoder_input_ids" if decodes else "input_ids"
+    ids = feed.named.get(key, None if decodes else next(iter(feed.named.values())))
     if not isinstance(ids, Tensor) or ids.is_floating_point():
         raise ValueError(f"top_contexts needs token ids in the batch, as {key}")
-    ids = ids.reshape(-1, ids.shape[-1])
-    return ids.T if _are_length_first(ids, feed, site) else ids
-
-
-def _are_length_first(ids: Tensor, feed: Feed, site: Site) -> bool:
-    if (real := feed.real(site)) is not None and real.shape == ids.T.shape != ids.shape:
-        return True
-    if not length_first(site) or hasattr(feed.model, "config"):
-        return False
-    # The layer is, but the model around it may have turned its tokens on the way.
-    if len(ids) == ids.shape[1] > 1:
-        raise ValueError(
-            f"ids of shape {tuple(ids.shape)} could be (batch, length) or (length, "
-            f"batch). Give top_contexts one text more, or one fewer."
-        )
-    given: list[Tensor] = []
-    hook = site.down.register_forward_pre_hook(lambda _, args: given.extend(args))
-    with hook, observing(feed.model):
-        feed.run()
-    return any(hidden.shape[:2] == ids.shape for hidden in given)
+    ids = ids.reshape(-1, ids.shape[-1]).cpu()
+    # If a layer has the length first, the model may have turned its tokens on the way.
+    square = len(ids) == ids.shape[1] > 1
+    if square and turned is not False and not hasattr(feed.model, "config"):
+        raise ValueError(UNTURNED)
+    return ids.T if ids.T.shape == real.shape != ids.shape else ids

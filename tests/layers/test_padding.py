@@ -95,3 +95,135 @@ def test_leaving_padding_out_does_not_upset_checkpointing():
     wanted = gradient()
     model.gradient_checkpointing_enable({"use_reentrant": False})
     assert_close(gradient(), wanted)
+
+
+class Masked(nn.Module):
+    """A reader's own model, which keeps its mask from the MoE."""
+
+    def __init__(self):
+        super().__init__()
+        self.moe = MoELayer(4, 6)
+
+    def forward(self, x, attention_mask=None, mask=None):
+        return self.moe(x)
+
+
+def counts(model, **batch):
+    """The real tokens in each layer, on which the losses and the probes must agree."""
+    routed = [len(routing.tokens) for routing in collected(model, **batch)]
+    assert routed == [load.tokens for load in expert_load(model, batch)]
+    return routed
+
+
+def assert_both_refuse(model, cause, **batch):
+    with pytest.raises(ValueError, match=cause):
+        collected(model, **batch)
+    with pytest.raises(ValueError, match=cause):
+        expert_load(model, batch)
+
+
+def added(allowed):
+    return allowed.float().log()
+
+
+REAL = torch.arange(6) < torch.tensor([[3], [2]])
+CAUSAL = torch.ones(6, 6).tril().bool()
+KEYS = REAL[:, None, None]
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "mask"])
+@pytest.mark.parametrize(
+    ("mask", "tokens"),
+    [
+        *((mask, 5) for mask in [REAL, REAL.long(), added(REAL), REAL[:, None], KEYS]),
+        *((mask, 5) for mask in [KEYS & CAUSAL, added(KEYS & CAUSAL)]),
+        *((mask, 12) for mask in [CAUSAL, ~CAUSAL, added(CAUSAL), CAUSAL[None, None]]),
+        (~CAUSAL[None], 12),
+    ],
+)
+def test_every_usual_form_of_a_mask_gives_one_count(name, mask, tokens):
+    assert counts(Masked(), x=torch.randn(2, 6, 4), **{name: mask}) == [tokens]
+
+
+@pytest.mark.parametrize("name", ["attention_mask", "mask"])
+def test_a_causal_mask_with_as_many_texts_as_tokens(name):
+    x, causal = torch.randn(32, 32, 4), torch.ones(32, 32).tril().bool()
+    window = causal & ~causal.tril(-4)
+    for mask in [causal, ~causal, added(causal), window]:
+        assert counts(Masked(), x=x, **{name: mask}) == [1024]
+    assert counts(Masked(), x=x, **{name: causal.flip(0)}) == [528]  # this is padding
+    few = {"x": x[:3, :3], name: causal[:3, :3]}
+    assert_both_refuse(Masked(), "could be causal, or pad texts of 1 to 3", **few)
+    assert counts(Masked(), **few | {name: causal[None, :3, :3]}) == [9]
+
+
+def test_to_transformers_a_triangle_is_padding():
+    ids, mask = torch.randint(3, 50, (9, 9)), torch.ones(9, 9).tril().long()
+    model = upcycled(tiny("Llama"))
+    assert counts(model, input_ids=ids, attention_mask=mask) == [45, 45]
+
+
+@pytest.mark.parametrize(
+    ("mask", "cause"),
+    [
+        (~REAL, "could mark the real tokens or the padding"),
+        (REAL * 2, "only 1 for real tokens"),
+        (REAL[:, :5], r"shape \(2, 5\), which does not fit a layer's \(2, 6\) tokens"),
+    ],
+)
+def test_a_mask_in_doubt_is_refused_unless_the_layer_has_its_own(mask, cause):
+    class Passes(Masked):
+        def forward(self, x, mask):
+            return self.moe(x, REAL)
+
+    x = torch.randn(2, 6, 4)
+    assert_both_refuse(Masked(), cause, x=x, mask=mask)
+    assert counts(Passes(), x=x, mask=mask) == [5]
+
+
+def test_a_mask_that_the_model_makes_for_itself_is_read():
+    class Own(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Embedding(9, 8)
+            self.stack = nn.Transformer(8, 2, 1, 1, 12, batch_first=True)
+
+        def forward(self, source, target):
+            x, y = self.table(source), self.table(target)
+            masks = dict(src_key_padding_mask=source == 0)
+            return self.stack(x, y, **masks, tgt_key_padding_mask=target == 0)
+
+    source, target = REAL.long(), 1 - REAL.flip(1).long()
+    assert counts(upcycled(Own()), source=source, target=target) == [5, 7]
+
+
+def test_one_row_for_each_text_has_no_padding():
+    class Pooled(Masked):
+        def forward(self, x, attention_mask):
+            return self.moe(x[:, 0])
+
+    assert counts(Pooled(), x=torch.randn(2, 6, 4), attention_mask=REAL) == [2]
+
+
+def test_a_layer_that_the_encoder_and_decoder_share_reads_each_ones_mask():
+    model = upcycled(tiny("T5", num_hidden_layers=1, num_decoder_layers=1))
+    shared = model.encoder.block[0].layer[-1].DenseReluDense
+    model.decoder.block[0].layer[-1].DenseReluDense = shared
+    ids = torch.randint(3, 50, (2, 6))
+    routings = collected(model, ids, REAL, decoder_input_ids=ids)
+    assert [len(routing.tokens) for routing in routings] == [5, 12]
+
+
+def test_length_first_attention_with_as_many_texts_as_tokens_is_refused():
+    class Own(Masked):
+        def __init__(self):
+            super().__init__()
+            self.attention = nn.MultiheadAttention(4, 2)
+
+        def forward(self, x, src_key_padding_mask):
+            return self.moe(self.attention(x, x, x, src_key_padding_mask)[0])
+
+    x = torch.randn(6, 2, 4)
+    assert counts(Own(), x=x, src_key_padding_mask=~REAL) == [5]
+    padding = torch.tensor([[False, True], [False, False]])
+    assert_both_refuse(Own(), "one text more", x=x[:2], src_key_padding_mask=padding)

@@ -77,6 +77,38 @@ def test_set_unit_in_a_sequence_first_layer():
     assert held.nonzero().tolist() == [[0, 4, 3], [1, 4, 3]]
 
 
+def test_set_unit_refuses_a_last_position_that_is_padding():
+    model, mask = tiny("opt"), torch.tensor([[1, 1, 1], [1, 1, 0]])
+    site = probes.find_ffns(model)[0]
+    with probes.set_unit(site, 5, 9.0, position=-1):
+        batch = {"input_ids": mask + 5, "attention_mask": mask.flip(1)}
+        held = probes.hidden_values(model, batch)[site.name][:, 5] == 9
+        assert held.tolist() == [0, 0, 1, 0, 1]
+        with pytest.raises(ValueError, match="position -1 is padding"):
+            model(mask + 5, mask)
+
+
+class Attends(nn.Module):
+    """torch's attention has the length first, and the FFN beside it may or may not."""
+
+    def __init__(self, turns):
+        super().__init__()
+        self.turn = (lambda x: x.transpose(0, 1)) if turns else (lambda x: x)
+        self.attention, self.ffn = nn.MultiheadAttention(8, 2), ft.GLUFeedForward(8, 12)
+
+    def forward(self, x):
+        return self.ffn(x + self.turn(self.attention(*3 * [self.turn(x)])[0]))
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_the_attention_shows_which_way_an_ffns_tokens_lie(batch_first):
+    model, x = Attends(batch_first), torch.randn(2, 5, 8)
+    x = x if batch_first else x.transpose(0, 1)
+    with probes.set_unit(probes.find_ffns(model)[0], 3, 99.0, position=1):
+        held = probes.hidden_values(model, x)["ffn"].view(2, 5, 12) == 99
+    assert held.nonzero().tolist() == [[0, 1, 3], [1, 1, 3]]
+
+
 def test_top_contexts_across_padded_batches():
     model = tiny("gpt2")
     site = probes.find_ffns(model)[1]

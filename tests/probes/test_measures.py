@@ -210,7 +210,7 @@ def test_bad_input_names_its_cause():
         (nn.Linear(4, 4), x, {}, "Linear has no feed-forward"),
         (layer, [], {}, "no real token"),
         (layer, {"x": x, "attention_mask": torch.zeros(2, 3)}, {}, "no real token"),
-        (layer, {"x": x, "attention_mask": torch.ones(2, 4)}, {}, "padding mask"),
+        (layer, {"x": x, "attention_mask": torch.eye(2, 4)}, {}, "padding mask"),
         (layer, "some text", {}, "Tokenise"),
         (layer, x * torch.nan, {}, "NaN"),
         (layer, x, {"definition": "on"}, "definition must be"),

@@ -90,6 +90,16 @@ def test_large_stacks_on_the_meta_device_are_checked_too():
         find_ffns(large(3))
 
 
+def test_stacks_that_are_handed_one_choice_of_three_are_checked():
+    class First(Routed):
+        def forward(self, x):
+            chosen = self.gate(x[0]).topk(3).indices[:, :1]
+            return self.experts(x[0], chosen).view(x.shape)
+
+    with pytest.raises(UnknownFFNError, match="picks more experts than it uses"):
+        find_ffns(First("stacks"))
+
+
 def test_the_choices_that_stacks_are_given_count():
     assert_top_two(Routed("stacks", lambda logits: logits.topk(3)))
 

@@ -77,15 +77,6 @@ def test_torchs_layer_hears_an_attention_mask():
     assert probes.activation_stats(model, batch)[0].tokens == 7
 
 
-@pytest.mark.parametrize(
-    ("mask", "cause"),
-    [(torch.eye(5).log(), "only 1 for real"), (torch.ones(5, 5).tril(), "causal")],
-)
-def test_a_mask_that_is_not_of_padding_is_refused(mask, cause):
-    with pytest.raises(ValueError, match=cause):
-        probes.activation_stats(Turned(), {"x": torch.randn(5, 5, 8), "mask": mask})
-
-
 def test_a_decoder_that_makes_its_own_padded_input_is_refused():
     sizes = dict(d_model=16, encoder_layers=1, decoder_layers=1, vocab_size=50)
     sizes |= dict(encoder_ffn_dim=24, decoder_ffn_dim=24)

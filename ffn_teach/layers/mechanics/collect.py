@@ -146,11 +146,10 @@ def collect_routing(model: nn.Module) -> Iterator[RoutingLog]:
         optimizer.step()
         routings.update_biases()
 
-    Padding is left out. It is read from the ``mask`` given to a layer, or from the
-    ``(batch, length)`` mask given to the model around it: ``attention_mask`` or
-    ``src_key_padding_mask``, and in a decoder ``decoder_attention_mask``, ``labels`` or
-    ``tgt_key_padding_mask``. Only a layer's own ``mask`` also keeps padding from
-    taking up an expert's capacity.
+    Padding is left out. It is read from the ``mask`` given to a layer, or else from the
+    model around it, just as :mod:`~ffn_teach.probes` reads it; a mask that could mean
+    two things is refused. Only a layer's own ``mask`` also keeps padding from taking
+    up an expert's capacity.
 
     Under ``torch.compile`` the graph ends at each MoE. With ``fullgraph=True``, take
     each loss from :meth:`MoELayer.route` instead.
@@ -160,12 +159,12 @@ def collect_routing(model: nn.Module) -> Iterator[RoutingLog]:
     """
     log = RoutingLog()
     with ExitStack() as hooks:
-        for path, layer in model.named_modules():
+        padding = Padding(model, hooks)
+        for layer in model.modules():
             if isinstance(layer, MoELayer):
                 if layer.training and layer.balance_bias is not None:
                     # A rank that skips this layer must still join in its update.
                     log._loads[layer] = torch.zeros_like(layer.balance_bias).long()
-                padding = Padding(model, path, hooks)
                 record = partial(log._record, layer, padding, itertools.count())
                 layer.listeners.append(record)
                 hooks.callback(layer.listeners.remove, record)

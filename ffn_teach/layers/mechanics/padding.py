@@ -1,19 +1,149 @@
-"""Which of a layer's tokens are padding, by the mask that its model was given.
+"""Which of a layer's tokens are padding, by the masks that its model was given.
 
-A Llama or a BERT never passes its mask on to an FFN, so an MoE inside it routes the
-padding too. The losses must leave those tokens out.
+A Llama or a BERT never passes its mask on to an FFN, so that runs on the padding too.
+The losses and the probes must leave those tokens out, and both ask here.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-MASKS = ["src_key_padding_mask", "attention_mask"]
-DECODER_MASKS = ["tgt_key_padding_mask", "decoder_attention_mask"]
+from ffn_teach.layers.mechanics.base import MoEBase
+
+MASKS = ["src_key_padding_mask", "tgt_key_padding_mask", "attention_mask", "mask"]
+DECODER_MASKS = ["tgt_key_padding_mask", "decoder_attention_mask", "labels"]
+TORCH_LAYERS = nn.TransformerEncoderLayer, nn.TransformerDecoderLayer
+ADVICE = (
+    "Give a probe's batch an attention_mask with 1 for each real token, or give each "
+    "MoELayer a mask of its own"
+)
+
+
+class Mask(NamedTuple):
+    name: str
+    values: Tensor
+    sure: bool  # torch or transformers says what it means, or it was given to a probe
+
+
+class Layout(NamedTuple):
+    """How a layer's tokens lie."""
+
+    real: Tensor | None  # (batch, length); None if no mask is for them
+    turned: bool | None  # whether the layer has the length first; None if in doubt
+
+
+class Padding:
+    """Follows a model's calls while ``hooks`` is open, to know which masks are in force.
+
+    ``given`` is an ``attention_mask`` for the model's input that the model never sees.
+    """
+
+    def __init__(
+        self, model: nn.Module, hooks: ExitStack, given: Tensor | None = None
+    ) -> None:
+        self.model, self.given = model, given
+        self.calls: dict[nn.Module, dict[str, Any]] = {}  # now running, outermost first
+        self.attended: torch.Size | None = None  # (batch, length), as attention had it
+        self.decoders: set[nn.Module] = set()
+        for part in model.modules():
+            children = dict(part.named_children())
+            if "encoder" in children and "decoder" in children:
+                self.decoders.add(children["decoder"])
+            if isinstance(part, nn.TransformerDecoderLayer):
+                self.decoders.add(part)
+            if part is model or part in self.decoders or _tells_of_tokens(part):
+                hooks.push(
+                    part.register_forward_pre_hook(self._enter, with_kwargs=True)
+                )
+                hooks.push(part.register_forward_hook(self._leave, always_call=True))
+
+    def _enter(self, part: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
+        given = dict(zip(_arguments(type(part).forward), args, strict=False)) | kwargs
+        self.calls[part] = {k: value for k, value in given.items() if value is not None}
+        if isinstance(part, nn.MultiheadAttention) and given["query"].ndim == 3:
+            self.attended = given["query"].transpose(0, 1).shape[:2]
+
+    def _leave(self, part: nn.Module, *_: Any) -> None:
+        self.calls.pop(part, None)
+
+    def real_tokens(self, x: Tensor) -> Tensor | None:
+        """True for each real token of ``x``, flattened. ``None`` if no mask is for it."""
+        real, turned = (None, None) if x.is_nested else self.read(x.shape[:-1])
+        if real is None:
+            return None
+        return (real.T if turned else real).flatten().to(x.device)
+
+    def read(self, tokens: torch.Size) -> Layout:
+        """The layout of the tokens that a layer is working on now."""
+        misfit, count = "", tokens.numel()
+        for mask in sorted(self._masks(), key=lambda mask: not mask.sure):
+            real = _real_in(mask, tokens)
+            if real is None:
+                continue
+            if self._has_cache():  # then the mask covers the past tokens too
+                real = real[:, -(count // len(real)) :]
+            if real.numel() == count:
+                turned = self._turned(tokens, real.shape)
+                if turned is None and not real.equal(real.T):
+                    raise ValueError(f"{UNTURNED} Or give each MoELayer its own mask.")
+                return Layout(real, turned)
+            if count != len(real) and not real.all():  # a row for each text is pooled
+                misfit = f"{mask.name} has shape {tuple(mask.values.shape)}"
+        if misfit:
+            raise ValueError(
+                f"the padding mask {misfit}, which does not fit a layer's "
+                f"{tuple(tokens)} tokens. Give texts of one length. {ADVICE}."
+            )
+        return Layout(None, self._turned(tokens, self.attended))
+
+    def _masks(self) -> Iterator[Mask]:
+        """The masks of the calls around the layer, from the inside out."""
+        names = MASKS
+        for part, given in reversed(self.calls.items()):
+            if isinstance(part, MoEBase) and "mask" in given:
+                return  # it has left the padding out by itself
+            stock = hasattr(part, "main_input_name")  # a model of transformers
+            takes = _arguments(type(part).forward)
+            if names is DECODER_MASKS and "decoder_input_ids" in takes:
+                _check_decoder_input(given)
+            for name in names:
+                torchs_causal = name == "mask" and isinstance(
+                    part, nn.TransformerEncoder
+                )
+                if isinstance(given.get(name), Tensor) and not torchs_causal:
+                    sure = name != "mask" and (stock or "attention" not in name)
+                    yield Mask(name, given[name], sure)
+            if part is self.model and self.given is not None and names is MASKS:
+                yield Mask("attention_mask", self.given, sure=True)
+            if part in self.decoders:
+                names = DECODER_MASKS
+            elif stock and names is MASKS and "input_ids" not in takes:
+                return  # the text's mask says nothing of an image's patches
+
+    def _has_cache(self) -> bool:
+        names = [name for given in self.calls.values() for name in given]
+        return any(name.startswith(("past_", "cache", "kv_cache")) for name in names)
+
+    def _turned(self, tokens: torch.Size, shown: torch.Size | None) -> bool | None:
+        if len(tokens) == 2 and shown is not None and shown[0] != shown[1]:
+            return tokens == shown[::-1]
+        for part in reversed(self.calls):
+            if isinstance(part, TORCH_LAYERS):
+                return not part.self_attn.batch_first
+            if type(part).__name__.startswith("XLNet"):
+                return True
+        return None if tokens == self.attended and tokens[0] > 1 else False
+
+
+UNTURNED = (
+    "the model's attention has the length first, and with as many texts as tokens its "
+    "FFN's could be (batch, length) or (length, batch). Give one text more, or one fewer."
+)
 
 
 @cache
@@ -21,57 +151,70 @@ def _arguments(forward: Callable) -> list[str]:
     return [*inspect.signature(forward).parameters][1:]
 
 
-class Padding:
-    """Watches the outermost module around ``path`` that takes a padding mask."""
-
-    def __init__(self, model: nn.Module, path: str, hooks: ExitStack) -> None:
-        steps = path.split(".")
-        around = [model.get_submodule(".".join(steps[:n])) for n in range(len(steps))]
-        self.real: Tensor | None = None  # (batch, length), during a call
-        self.length_first = any(
-            not getattr(getattr(part, "self_attn", None), "batch_first", True)
-            for part in around
+def _tells_of_tokens(part: nn.Module) -> bool:
+    if isinstance(part, nn.MultiheadAttention):
+        return (
+            type(part).forward is nn.MultiheadAttention.forward and not part.batch_first
         )
-        reads = [
-            part.main_input_name for part in around if hasattr(part, "main_input_name")
-        ]
-        if reads and reads[-1] != "input_ids":
-            return  # the text's mask says nothing of an image's patches
-        for part in around:
-            takes = _arguments(type(part).forward)
-            own = [name for name in MASKS if name in takes]
-            decoders = [name for name in DECODER_MASKS if name in takes]
-            decoding = decoders and ("decoder" in steps or not own)
-            self.names = [*decoders, "labels"] if decoding else own
-            if self.names:
-                hooks.push(part.register_forward_pre_hook(self._read, with_kwargs=True))
-                hooks.push(part.register_forward_hook(self._forget, always_call=True))
-                return
+    if type(part).__module__.startswith(
+        "transformers."
+    ):  # its layers' masks are derived
+        return hasattr(part, "main_input_name")
+    return not {*MASKS, *DECODER_MASKS}.isdisjoint(_arguments(type(part).forward))
 
-    def _read(self, part: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
-        given = dict(zip(_arguments(type(part).forward), args, strict=False)) | kwargs
-        for name in self.names:
-            mask = given.get(name)
-            if not isinstance(mask, Tensor) or mask.ndim != 2:
-                continue
-            # In torch's masks, and in any that is added to scores, 0 is a real token.
-            added = mask.is_floating_point() and bool((mask < 0).any())
-            if name.endswith("key_padding_mask") or added:
-                self.real = mask == 0
-            else:
-                self.real = mask != (-100 if name == "labels" else 0)
-            return
 
-    def _forget(self, *_: Any) -> None:
-        self.real = None
+def _check_decoder_input(given: dict[str, Any]) -> None:
+    """Given no input of its own, a decoder such as BART's reads the encoder's."""
+    has_input = any(name.startswith(("decoder_", "labels")) for name in given)
+    if (
+        not has_input
+        and "attention_mask" in given
+        and not given["attention_mask"].all()
+    ):
+        raise ValueError(
+            "the batch is padded, and does not say which of the decoder's tokens are "
+            "real: give labels or a decoder_attention_mask"
+        )
 
-    def real_tokens(self, x: Tensor) -> Tensor | None:
-        """True for each real token of ``x``, flattened. ``None`` if no mask is for it."""
-        if self.real is None or x.is_nested:
-            return None
-        real, tokens = self.real, x.shape[:-1]
-        if self.length_first or tokens == real.shape[::-1] != real.shape:
-            real = real.T
-        elif len(tokens) == 2 and tokens[0] == len(real):
-            real = real[:, -tokens[1] :]  # with a cache, the mask has past tokens too
-        return real.flatten().to(x.device) if real.numel() == tokens.numel() else None
+
+def _real_in(mask: Mask, tokens: torch.Size) -> Tensor | None:
+    """``(batch, length)``, true for real tokens; ``None`` if it says nothing of them."""
+    name, values = mask.name, torch.atleast_2d(mask.values)
+    if name == "labels":
+        return values != -100 if values.ndim == 2 else None
+    # In torch's masks, and in any that is added to scores, 0 is a real token.
+    added = values.is_floating_point() and bool((values < 0).any())
+    real = values == 0 if added or name.endswith("key_padding_mask") else values != 0
+    if mask.sure and real.ndim == 2:
+        return real
+    if not added and (real & (values != 1)).any():
+        raise ValueError(f"{name} must hold only 1 for real tokens and 0 for padding")
+
+    if real.ndim == 2 and _is_of_attention(name, real, tokens):
+        return None
+    if real.ndim > 2 and real.shape != tokens:  # (batch, ..., queries, keys)
+        seen = real.reshape(len(real), -1, *real.shape[-2:])[:, 0]
+        queries, keys = seen.shape[1:]  # a real token may attend to itself
+        real = seen[:, 0] if queries == 1 else seen.diagonal(keys - queries, 1, 2)
+    real = real.flatten(1)
+    if not real.any() or (real.all() and values.ndim > 2):
+        return None
+    if name == "mask" and not (added or real[:, 0].all() or real.all(dim=1).any()):
+        raise ValueError(f"mask could mark the real tokens or the padding. {ADVICE}.")
+    return real
+
+
+def _is_of_attention(name: str, real: Tensor, tokens: torch.Size) -> bool:
+    """Whether a mask is ``(queries, keys)``, and not ``(batch, length)``."""
+    if len(real) != real.shape[1] or len(real) < 2:
+        return False
+    if real.numel() != tokens.numel():
+        return len(real) in tokens or (len(tokens) == 1 and tokens[0] % len(real) == 0)
+    allowed = real if real[0, 0] else ~real  # torch's marks what is not allowed
+    causal = bool(allowed.diagonal().all() and not allowed.triu(1).any())
+    if causal and len(real) < 8:  # so few texts may well be 1, 2, 3... tokens long
+        raise ValueError(
+            f"{name} could be causal, or pad texts of 1 to {len(real)} tokens. Give one "
+            f"text more or fewer, or a causal mask the shape (1, length, length)."
+        )
+    return causal

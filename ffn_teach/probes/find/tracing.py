@@ -17,6 +17,7 @@ from ffn_teach.probes.find.parts import (
     wrapped_map,
 )
 from ffn_teach.probes.site import Mixture, child_of
+from ffn_teach.probes.state import tensors_in
 
 BOOKKEEPING = vars(nn.Module()).keys()  # the attributes that every module has
 PLAIN = bool, int, float, str, type(None)
@@ -200,7 +201,7 @@ class Pick(NamedTuple):
 
 
 class _ReachedExperts(Exception):
-    """Ends a dry run before stacked experts, which are too large to run."""
+    """Ends a dry run before stacked experts."""
 
 
 def _trace_router(module: nn.Module, maps: Linears, mixture: Mixture) -> Pick | None:
@@ -215,12 +216,16 @@ def _trace_router(module: nn.Module, maps: Linears, mixture: Mixture) -> Pick | 
     choices, children = Choices(x, count), dict(copy.named_children())
     router = children.get(child_of(mixture.router))
 
-    def stop(*_: Any) -> None:
-        raise _ReachedExperts
+    def stop(_: nn.Module, args: tuple, kwargs: dict) -> None:
+        """Stacks are slow to run, and need not be if they are handed the choices."""
+        picked, given = choices.experts, tensors_in((args, kwargs))
+        sizes = [each.numel() for each in given if each.dtype == torch.long]
+        if picked is None or picked.numel() in [tokens, *sizes]:
+            raise _ReachedExperts
 
     with choices.listen(copy, mixture):
         for path in children.keys() & map(child_of, mixture.stacks):
-            children[path].register_forward_pre_hook(stop)
+            children[path].register_forward_pre_hook(stop, with_kwargs=True)
         output = try_run(copy, x)
         # A whole block needs more than x, and its router does not.
         if choices.experts is None and mixture.stacks and router and not mixture.alone:
