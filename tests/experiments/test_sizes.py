@@ -7,8 +7,6 @@ from statistics import StatisticsError
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
 
 from ffn_teach import probes
 from ffn_teach.experiments import load, on_a_gpu
@@ -21,14 +19,6 @@ from tests.experiments.slices import PRETRAINED, slice_of, tiny_model, use_tiny_
 
 ROOM = 12e9
 TRAINED = [name for name in NAMES if "train" in experiment(name).SETTINGS]
-
-
-class Operations(TorchDispatchMode):
-    count = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        self.count += not func.is_view
-        return func(*args, **(kwargs or {}))
 
 
 def training_bytes(batch, context, d_model, n_layers, d_ff=None, **_):
@@ -58,27 +48,22 @@ def test_a_large_training_fits(monkeypatch, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", larger.SETTINGS)
-def test_a_cell_fits_and_takes_about_five_minutes(monkeypatch, name):
+def test_a_cell_fits(monkeypatch, name):
     """Each model that it would train is run on one example, and the rest is arithmetic."""
-    settings, seconds = experiment(name).SETTINGS | larger.SETTINGS[name], []
+    settings, sizes = experiment(name).SETTINGS | larger.SETTINGS[name], []
     batch = settings["train"]["batch_size"]
 
     def count(self, model, task, _):
         loss = partial(task.loss, model, *task.batch("train", 1))
-        size = 16 * probes.count_parameters(model) + 2 * batch * probes.peak_bytes(loss)
-        assert size < min(2e9, training_bytes(batch, **settings["model"]))
-        with FlopCounterMode(display=False) as flops, Operations() as operations:
-            loss().backward()
-        arithmetic = batch * flops.get_total_flops() / 3e12
-        seconds.append(max(arithmetic, 15e-6 * operations.count))
+        sizes.append(
+            16 * probes.count_parameters(model) + 2 * batch * probes.peak_bytes(loss)
+        )
         return {"loss": 1.0}
 
     monkeypatch.setattr(observer.Observer, "run", count)
     monkeypatch.setattr(observer.Observer, "check", lambda *_: None)
     all_runs(name, slice_of(name, **larger.SETTINGS[name]), "cpu", progress=False)
-    tuning = settings.get("tuning", {"rates": []})
-    runs = len(settings["seeds"]) + len(tuning["rates"]) + 4 * ("tune_scale" in tuning)
-    assert 4 < sum(seconds) * settings["train"]["steps"] * runs / 60 < 6
+    assert max(sizes) < min(2e9, training_bytes(batch, **settings["model"]))
 
 
 def test_a_cell_does_not_spend_hours_on_a_cpu_unasked():

@@ -1,8 +1,7 @@
 """Five of the book's experiments at a larger size, for the cells called "On a GPU".
 
-Each is sized for about five minutes of Colab's T4, by arithmetic: a step is taken to
-cost its FLOPs at 3 trillion a second, or 15 microseconds for each operation that the
-host launches, whichever is more. All run in float32, since a T4 has no bfloat16.
+Models this small keep a GPU waiting for Python, so the time depends on the number of
+steps, and little on the card. All run in float32, since Colab's T4 has no bfloat16.
 """
 
 from typing import Any
@@ -41,7 +40,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
     "moe_dense": TRIAL
     | {
-        "train": TRIAL["train"] | {"steps": 1200},
+        "train": TRIAL["train"] | {"steps": 600},  # an MoE's step takes the longest
         "grid": {"variant": ["dense 4×", "MoE top-2"]},
     },
     "norm_placement": {
