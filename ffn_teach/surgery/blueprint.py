@@ -66,10 +66,6 @@ def draw_up(model: nn.Module, base: str, skeleton: nn.Module) -> Content:
     try:
         with observing(model):  # a skeleton may share a layer with it
             rebuild(content, skeleton, _pieces(model))
-    except UnknownPartsError as error:
-        raise ValueError(
-            f"the model was not saved: {error}, which no file of ours may hold"
-        ) from error
     except ValueError as error:
         raise ValueError(
             f"the model was not saved, as it could not be built again: {error}. A hook, "
@@ -82,19 +78,16 @@ def rebuild(content: Content, model: nn.Module, trusted: Iterable[object]) -> nn
     """Put the parts and the tensors into a skeleton, and check what it then computes."""
     parts = content["parts"]
     if isinstance(parts, Tensor):  # "edited 1" has them in the file's own pickle
-        parts = unpickle(
-            io.BytesIO(parts.numpy().tobytes()), [*trusted, *_pieces(model, True)]
-        )
+        parts = _unpickled(parts, [*trusted, *_pieces(model, only_family=True)])
     for path, part in parts.items():
         model.set_submodule(path, part)
     places, tensors = tensors_of(model), content["tensors"]
-    wanted, got = (
-        {(k, t.shape) for k, t in each.items()} for each in [places, tensors]
-    )
-    if wanted != got:
-        raise ValueError(f"the weights do not fit, as at {min(wanted ^ got)[0]}")
+    odd = sorted(places.keys() ^ tensors.keys())
+    odd = odd or [name for name in places if places[name].shape != tensors[name].shape]
+    if odd:
+        raise ValueError(f"the weights do not fit, as at {odd[0]}")
     put(model, tensors)
-    stored = content.get("sample", ())  # an older file has none, or just a balance loss
+    stored = content.get("sample", ())  # an older file may hold just a balance loss
     if len(stored) > 1 and not agree(sample(model), stored):
         raise ValueError("it computes something else than the saved model did")
     return model.eval()
@@ -111,9 +104,10 @@ def real_tensors_of(model: nn.Module) -> dict[str, Tensor]:
     tensors = tensors_of(model)
     if any(tensor.is_meta for tensor in tensors.values()):
         raise ValueError("the model's weights are on the meta device, or offloaded")
-    for name in filter(lambda name: "._orig_mod." in name, tensors):
+    compiled = [name for name in tensors if "._orig_mod." in name]
+    if compiled:
         raise ValueError(
-            f"{name.partition('._orig_mod')[0]} is wrapped by torch.compile. Uncompile "
+            f"{compiled[0].split('._orig')[0]} is wrapped by torch.compile. Uncompile "
             f"it: put its _orig_mod back. A block's own .compile() needs no undoing."
         )
     return tensors
@@ -149,12 +143,8 @@ def bare_copy(module: Kind, swaps: dict[int, Tensor]) -> Kind:
         wraps = {"_hf_hook", "_old_forward", "_original_forward"} & state.keys()
         for name in [*wraps, "forward"] if wraps else ():
             state.pop(name, None)
-        state.pop(
-            "_output_capturing_hooks_installed", None
-        )  # transformers adds them anew
-        state.update(
-            {k: v.item() for k, v in state.items() if isinstance(v, np.generic)}
-        )
+        state.pop("_output_capturing_hooks_installed", None)  # they will be added anew
+        state |= {k: v.item() for k, v in state.items() if isinstance(v, np.generic)}
     return cast(Kind, twin)
 
 
@@ -218,7 +208,7 @@ def is_stock(model: object) -> bool:
 def needs_the_reader(layer: nn.Module) -> bool:
     """Whether it holds a class or a function that is neither ours nor torch's."""
     with suppress(ValueError):
-        unpickle(io.BytesIO(_pickled(layer).numpy().tobytes()), [])
+        _unpickled(_pickled(layer), [])
         return False
     return True
 
@@ -275,6 +265,10 @@ def _pickled(value: object) -> Tensor:
             f"level of a file or notebook."
         ) from error
     return torch.from_numpy(np.frombuffer(buffer.getbuffer(), np.uint8).copy())
+
+
+def _unpickled(data: Tensor, trusted: Iterable[object]) -> Any:
+    return unpickle(io.BytesIO(data.numpy().tobytes()), trusted)
 
 
 def _pieces(model: nn.Module, only_family: bool = False) -> Iterator[object]:

@@ -48,11 +48,10 @@ def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
         for old, new in joining.fittings(model, site, layer).items()
         for path in joining.paths_to(model, site, old)
     }
-    inside = set(layer.modules())
-    if any(inside.intersection(joining.holders(model, path)) for path in swaps):
+    above = {part for path in swaps for part in joining.holders(model, path)}
+    if above & set(layer.modules()):
         raise ValueError(f"layer holds the block that {title(site)} is in")
-
-    configs = [vars(m).get("config") for p in swaps for m in joining.holders(model, p)]
+    configs = [vars(part).get("config") for part in above]
     asks = any(getattr(config, "output_router_logits", False) for config in configs)
     if asks and site.kind == "moe":
         raise ValueError(
@@ -63,6 +62,7 @@ def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
     for path, new in swaps.items():
         new.to(like.device, like.dtype).train(site.module.training)
         joining.swap(model, path, new)
+    joining.forget_source(above)
 
 
 def _precision(site: Site) -> tuple[Tensor, torch.dtype]:
@@ -110,9 +110,8 @@ def prune(layer: nn.Module, keep: Iterable[int] | Tensor) -> nn.Module:
     """
     site = _site_of(layer)
     units = torch.tensor(_unit_numbers(keep, site.d_ff), device="cpu")
-    new = (
-        copy_of(layer) if joining.is_ours(site) else extract(site).train(layer.training)
-    )
+    ours = joining.is_ours(site)
+    new = copy_of(layer) if ours else extract(site).train(layer.training)
     changes: Changes = {(new, "d_ff"): len(units)} if site.kind == "moe" else {}
     for layout in layouts_of(_site_of(new)):
         changes |= layout.cut(units)
@@ -173,7 +172,7 @@ def _site_of(layer: nn.Module) -> Site:
     allowed = "one FFN with no norm or residual connection, such as extract(site)"
     sites = find_ffns(layer) if isinstance(layer, nn.Module) else []
     bare = len(sites) == 1 and sites[0].module is layer
-    bare = bare and isinstance(joining.bare_output(sites[0]), Tensor | tuple)
+    bare = bare and joining.bare_output(sites[0]) is not None
     require(bare, "layer", type(layer), allowed)
     return sites[0]
 
@@ -182,9 +181,9 @@ def as_ours(ffn: nn.Module) -> Site:
     """The site of a dense FFN as one of our layers: of itself, or else of a copy."""
     site = _site_of(ffn)
     require(site.kind != "moe", "ffn", type(ffn), "a dense FFN")
-    return (
-        site if joining.is_ours(site) else _site_of(extract(site).train(ffn.training))
-    )
+    if joining.is_ours(site):
+        return site
+    return _site_of(extract(site).train(ffn.training))
 
 
 def copy_of(layer: nn.Module) -> nn.Module:
@@ -222,24 +221,19 @@ def _check_fits(layer: nn.Module, site: Site, like: Tensor) -> None:
     """Try a copy of the layer on a few tokens, where and as it will have to run."""
     require(isinstance(layer, nn.Module), "layer", layer, "a module instance")
     if any(p.is_meta != like.is_meta for p in layer.parameters()):
-        empty, full = (title(site), "layer") if like.is_meta else ("layer", title(site))
-        raise ValueError(
-            f"{empty} is on the meta device or offloaded, with no weights, and {full} "
-            f"is not"
-        )
+        empty = title(site) if like.is_meta else "layer"
+        raise ValueError(f"{empty} is on the meta device or offloaded, with no weights")
     x, wanted = noise(2, 3, site.d_model, seed=0), (2, 3, site.d_model)
     if like.is_meta:
         twin = cpu_copy(layer, {})
     else:
         twin, x = copy_without_hooks(layer, {}).to(like.device, like.dtype), x.to(like)
-    problem = (
-        f"layer must map (..., {site.d_model}) to the same shape, as {title(site)}"
-    )
+    problem = f"layer must map (..., {site.d_model}) to the same shape. On {wanted} it"
     try:
         with torch.no_grad():
             y = twin(x)
     except Exception as error:  # it is someone else's code
-        raise ValueError(f"{problem} does. On {wanted} it raised: {error}") from error
+        raise ValueError(f"{problem} raised: {error}") from error
     got = tuple(y.shape) if isinstance(y, Tensor) else type(y)
     if got != wanted:
-        raise ValueError(f"{problem} does. On {wanted} it returned {got}")
+        raise ValueError(f"{problem} returned {got}")

@@ -42,16 +42,13 @@ def to_transformers(model: nn.Module) -> PreTrainedModel:
         ValueError: If no config can describe an edit. It says which.
     """
     model = uncompiled(model)
-    require(
-        blueprint.is_stock(model), "model", type(model), "a model from transformers"
-    )
+    allowed = "a model from transformers"
+    require(blueprint.is_stock(model), "model", type(model), allowed)
     try:
         return copy.deepcopy(export(model))
     except ValueError as error:
-        advice = "ffn_teach.lab.save_model can save it as it is."
-        raise ValueError(
-            f"{NO_CONFIG.format(str(error).rstrip('.'))} {advice}"
-        ) from error
+        problem = NO_CONFIG.format(str(error).rstrip("."))
+        raise ValueError(f"{problem} lab.save_model can save it as it is.") from error
 
 
 @torch.no_grad()
@@ -72,16 +69,15 @@ def export(model: PreTrainedModel) -> PreTrainedModel:
     made = {place: _random(lacking[place], place, model) for place in lacking}
     blueprint.put(stock, tensors | {k: made[t] for k, t in places.items() if t in made})
 
-    unfilled = {made[place]: name for place, name in lacking.items()}
+    unfilled = set(made.values())
     for old, new in _pairs(sites, stock):
-        if old in moved:
+        if old in moved and _weights(new) <= unfilled:
             _fill(new, old)
-            for weight in _weights(new):
-                unfilled.pop(weight, None)
-    for tensor in homeless.keys() - gone:
-        raise ValueError(f"{kind} has no place for {homeless[tensor]}")
-    for name in unfilled.values():
-        raise ValueError(f"it lacks the {name} that {kind} has")
+            unfilled -= _weights(new)
+    odd = [name for tensor, name in homeless.items() if tensor not in gone]
+    odd += [name for place, name in lacking.items() if made[place] in unfilled]
+    if odd:
+        raise ValueError(f"either it or {kind} has no place for {odd[0]}")
     whole = sample(stock)  # empty, if it takes neither tokens nor an image
     if whole.numel() and not agree(whole, sample(model)):
         raise ValueError(f"{kind} gives other logits with the same weights")
@@ -104,14 +100,12 @@ def _skeleton(model: PreTrainedModel, sites: list[Site]) -> PreTrainedModel:
 def _random(name: str, place: Tensor, model: PreTrainedModel) -> Tensor:
     """A tensor that is to be filled. On zeros, every layout would look right."""
     wide = set(model._keep_in_fp32_modules or ()) & set(name.split("."))
-    kept = not isinstance(place, nn.Parameter) or (
-        wide and model.dtype == torch.float16
+    dtype = torch.float32 if wide and model.dtype == torch.float16 else model.dtype
+    dtype = dtype if isinstance(place, nn.Parameter) else place.dtype
+    values = noise(*place.shape, seed=zlib.crc32(name.encode()))
+    return like(
+        place, values.div(max([1, *place.shape]) ** 0.5).to(model.device, dtype)
     )
-    values = (
-        noise(*place.shape, seed=zlib.crc32(name.encode()))
-        / max(place.shape, default=1) ** 0.5
-    )
-    return like(place, values.to(model.device, place.dtype if kept else model.dtype))
 
 
 def _pairs(sites: list[Site], stock: PreTrainedModel) -> list[tuple[Site, Site]]:
@@ -153,10 +147,8 @@ def _fill(new: Site, old: Site) -> None:
     """Write an edited FFN's weights into a stock one, however that lays them out."""
     source, target = _view(old), _view(new)
     source = getattr(source, "ungrouped", lambda: source)()
-    what, stock = (
-        f"{title(old)} is a {type(source).__name__}",
-        type(new.module).__name__,
-    )
+    what = f"{title(old)} is a {type(source).__name__}"
+    stock = type(new.module).__name__
     if getattr(source, "capacity_factor", None):
         raise ValueError(f"{what} with a capacity, and {stock} drops no tokens")
     if isinstance(getattr(source, "router", None), StraightThroughRouter):
@@ -170,9 +162,7 @@ def _fill(new: Site, old: Site) -> None:
             raise ValueError(f"{what}, and {stock} has no place for its {name}")
         places[name].copy_(values)
     if not agree_on_noise(source, target, old.d_model):
-        raise ValueError(
-            f"{what}, and {stock} computes something else from its weights"
-        )
+        raise ValueError(f"{what}, and {stock} computes something else from it")
 
 
 @torch.no_grad()

@@ -149,9 +149,8 @@ def _bypass(site: Site, layer: nn.Module) -> dict[nn.Module, nn.Module]:
 
 def _check_all_goes_through_down(site: Site) -> None:
     """On a copy whose map out is silent, no other weight of the FFN may still write."""
-    others = set(site.parameters) - {
-        *nn.ModuleList([*site.ups, site.down]).parameters()
-    }
+    maps = nn.ModuleList([*site.ups, site.down])
+    others = set(site.parameters) - set(maps.parameters())
     x = noise(1, 3, site.d_model, seed=0)
     for name, weight in site.module.named_parameters():
         if weight in others and (weight.ndim > 1 or "bias" in name):
@@ -189,7 +188,6 @@ def swap(model: nn.Module, path: str, new: nn.Module) -> None:
     while isinstance(new, Adapter | Outlet):
         new = new.layer
         vars(new)["transplanted"] = []
-    forget_source(holders(model, path))
     # torch's own encoder has two fast paths that read linear1.weight by themselves.
     for part in holders(model, path):
         if isinstance(part, nn.TransformerEncoder | nn.TransformerEncoderLayer):

@@ -43,6 +43,8 @@ def prune_model(
     """
     widths = {}
     for site in sites_of(model, sites):
+        if any(weight.is_meta for weight in site.parameters):
+            raise ValueError(f"{title(site)} is on the meta device, or offloaded")
         widths[site] = units_in("keep", keep, site.d_ff)
         for shared in site.mixture.shared if site.kind == "moe" else ():
             times, rest = divmod(shared.d_ff, site.d_ff)
@@ -86,10 +88,7 @@ def _moments(
     model: nn.Module, batches: Batches, sites: list[Site]
 ) -> dict[Site, Tensor]:
     """For each expert and unit, the sums of 1, h and h²: ``(experts, 3, d_ff)``."""
-    totals = {
-        site: torch.zeros(site.num_experts, 3, site.d_ff, device="cpu")
-        for site in sites
-    }
+    totals = {s: torch.zeros(s.num_experts, 3, s.d_ff, device="cpu") for s in sites}
 
     def add(site: Site, seen: Seen) -> None:
         for expert in seen.experts.unique().tolist():
@@ -116,10 +115,9 @@ def _narrowed(layout: Layout, moments: Tensor, width: int) -> Changes:
         down = down if layout.down_dim == 1 else down.mT  # (d_model, d_ff)
     tokens, sums, squares = moments.to(down).unbind(dim=-2)
     bias, mean = getattr(*layout.place(layout.bias), None), sums / tokens.clamp(min=1)
-    spread = (
-        squares if bias is None else (squares - tokens * mean.square()).clamp(min=0)
-    )
-    score = spread.where(tokens > 0, 1).sqrt() * down.norm(dim=-2)
+    if bias is not None:  # then only the spread about the mean is lost
+        squares = (squares - tokens * mean.square()).clamp(min=0)
+    score = squares.where(tokens > 0, 1).sqrt() * down.norm(dim=-2)
     keep = score.topk(width).indices.sort().values
     changes = layout.cut(keep)
     if bias is not None:

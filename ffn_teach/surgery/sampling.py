@@ -13,6 +13,7 @@ from ffn_teach.probes.find.dry_run import cpu_copy, noise, same, try_run
 from ffn_teach.probes.state import experts_in_turn, observing, tensors_in
 
 KEPT = 4096  # numbers of the output
+NARROW = torch.float16, torch.bfloat16
 
 
 def sample(model: nn.Module) -> Tensor:
@@ -21,8 +22,10 @@ def sample(model: nn.Module) -> Tensor:
     In 16 bits, two right copies differ by more than many a wrong one does. A model
     that takes neither tokens nor an image is stood for by the layers put into it.
     """
-    devices = {parameter.device for parameter in model.parameters()}
-    device, output = devices.pop(), None
+    device, *others = {parameter.device for parameter in model.parameters()}
+    if others:  # it needs accelerate's hooks to run, and a copy has none
+        return torch.zeros(0)
+    output = None
     with (
         observing(model),
         experts_in_turn(model),
@@ -34,16 +37,12 @@ def sample(model: nn.Module) -> Tensor:
         run = vars(model).get("_original_forward", model)
         with suppress(Exception), _InFloat32():  # each family refuses in its own way
             inputs = {name: each.to(device) for name, each in _inputs(model).items()}
-            outputs = () if devices else tensors_in(run(**inputs))
+            outputs = tensors_in(run(**inputs))
             output = next((each for each in outputs if each.ndim), None)  # not a loss
         if output is None:
             output = _from_transplants(model)
-    return (
-        output.flatten()[:: 1 + output.numel() // KEPT]
-        .nan_to_num(0, 0, 0)
-        .cpu()
-        .clone()
-    )
+    kept = output.flatten()[:: 1 + output.numel() // KEPT]
+    return kept.nan_to_num(0, 0, 0).cpu().clone()
 
 
 def agree(a: Tensor, b: Tensor) -> bool:
@@ -59,9 +58,8 @@ def _inputs(model: Any) -> dict[str, Tensor]:
         return {"pixel_values": noise(1, config.num_channels, side, side, seed=0)}
     text = config.get_text_config()
     limit = getattr(text, "max_position_embeddings", None) or 0
-    ids = (
-        7 * torch.arange(limit // 2 if 1 < limit < 32 else 16)[None] + 3
-    ) % text.vocab_size
+    length = limit // 2 if 1 < limit < 32 else 16
+    ids = (7 * torch.arange(length)[None] + 3) % text.vocab_size
     names = ["input_ids"]
     if getattr(config, "is_encoder_decoder", 0):
         names.append("decoder_input_ids")
@@ -87,14 +85,10 @@ class _InFloat32(TorchFunctionMode):
         kwargs: dict | None = None,
     ) -> object:
         def wide(value: object) -> object:
-            narrow = (torch.float16, torch.bfloat16)
-            if isinstance(value, Tensor) and value.dtype in narrow:
+            if isinstance(value, Tensor) and value.dtype in NARROW:
                 return value.float()
-            return (
-                torch.float32
-                if isinstance(value, torch.dtype) and value in narrow
-                else value
-            )
+            narrow = isinstance(value, torch.dtype) and value in NARROW
+            return torch.float32 if narrow else value
 
         return func(*map(wide, args), **{k: wide(v) for k, v in (kwargs or {}).items()})
 

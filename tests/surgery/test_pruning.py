@@ -3,6 +3,7 @@
 import copy
 from functools import partial
 
+import accelerate
 import peft
 import pytest
 import torch
@@ -306,6 +307,12 @@ def test_ffns_that_share_one_matrix_are_refused():
     first, second = (site.module for site in find_ffns(model))
     second.w_1 = first.w_1
     with pytest.raises(ValueError, match=r"share their w_1\.weight"):
+        prune_model(model, IDS)
+
+
+def test_an_offloaded_model_is_refused():
+    model = accelerate.cpu_offload(llama(), "cpu")
+    with pytest.raises(ValueError, match="offloaded"):
         prune_model(model, IDS)
 
 

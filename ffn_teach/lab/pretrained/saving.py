@@ -60,9 +60,8 @@ def save_model(model: nn.Module, path: str | os.PathLike[str]) -> None:
 
 def _draw_up_small(model: TinyTransformer) -> Content:
     """FFNs of the reader's own are left for their ``ffn`` to build, if it still does."""
-    base = {
-        key: getattr(model, key) for key in ["settings", "vocabulary", "vocab_size"]
-    }
+    base: Content = {"settings": model.settings, "vocabulary": model.vocabulary}
+    base["vocab_size"] = model.vocab_size
     if model.built_with.value is not None:
         with suppress(Exception):  # it is the reader's code, or the FFNs have changed
             skeleton = _small(base, copy.deepcopy(model.built_with.value))
@@ -183,9 +182,8 @@ def _read_folder(folder: Path) -> Content:
 
 def _from_format_1(saved: Content, make: Callable) -> TinyTransformer:
     wanted = saved["logits"]
-    model = _small(saved | {"vocab_size": len(saved["vocabulary"])}, make).to(
-        wanted.dtype
-    )
+    base = saved | {"vocab_size": len(saved["vocabulary"])}
+    model = _small(base, make).to(wanted.dtype)
     try:
         model.load_state_dict(saved["weights"])
     except RuntimeError as error:
