@@ -9,7 +9,7 @@ from pathlib import Path
 from ffn_teach.experiments.support.recording import FOLDER
 from ffn_teach.experiments.support.runner import NAMES, experiment, record
 from ffn_teach.lab import pick_device
-from ffn_teach.lab.trial.jobs import MOST_WORKERS, usual_workers
+from ffn_teach.lab.trial.workers import MOST_WORKERS, usual_workers
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -13,7 +13,6 @@ from ffn_teach.lab.pretrained.loading import hide_spans
 from ffn_teach.lab.subject import SPANS
 from ffn_teach.probes import activation_stats
 from ffn_teach.probes.activations import DEFINITIONS
-from ffn_teach.probes.hooks import down_of
 
 MAX_WORKERS = 1
 SETTINGS = {
@@ -42,9 +41,9 @@ LARGE = {
 @contextmanager
 def without_negatives(subject: Subject) -> Iterator[None]:
     with ExitStack() as hooks:
-        for down in map(down_of, subject.sites):
+        for site in subject.sites:
             hooks.enter_context(
-                down.register_forward_pre_hook(lambda _, h: h[0].relu())
+                site.down.register_forward_pre_hook(lambda _, h: h[0].relu())
             )
         yield
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ffn_teach._checks import check_choice
+from ffn_teach._checks import check_choice, check_integer
 from ffn_teach._extras import need
 from ffn_teach.lab.device import seeded
 from ffn_teach.lab.encoders import PAD, Classifier, Stack, Translator
 from ffn_teach.lab.training import logits_of
-from ffn_teach.lab.transformer import PLAIN_FFN
+from ffn_teach.lab.transformer import MOST_LAYERS, PLAIN_FFN
 from ffn_teach.layers.mechanics.building import MakeFFN
 from ffn_teach.probes.state import observing
 
@@ -46,6 +46,7 @@ class ExampleTask:
         seed: int = 0,
     ) -> nn.Module:
         """A small Transformer for this task, with any FFN."""
+        check_integer("n_layers", n_layers, 1, MOST_LAYERS)
         width = 4 * d_model if d_ff is None else d_ff
         with seeded(seed):
             return self._build(

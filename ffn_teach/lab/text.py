@@ -4,11 +4,14 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from importlib import resources
+from itertools import pairwise
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -20,12 +23,14 @@ from ffn_teach.layers.mechanics.building import MakeFFN
 
 MAX_FILE_BYTES = 200_000_000
 PIECES = 100
+LINE_END = r"\r\n?|[\v\f\x1c-\x1e\x85\u2028\u2029]"  # those of str.splitlines
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
     """Read a UTF-8 text file of up to 200 MB, with any line ends."""
     file = Path(path).expanduser()
-    if (size := file.stat().st_size) > MAX_FILE_BYTES:
+    size = file.stat().st_size
+    if size > MAX_FILE_BYTES:
         raise ValueError(f"{file} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
     try:
         text = file.read_text(encoding="utf-8-sig")
@@ -44,7 +49,7 @@ def reference_text() -> str:
 
 def distinct_paragraphs(text: str) -> str:
     """Drop repeated paragraphs, which would leak from training into validation."""
-    paragraphs = re.split(r"\n\s*\n", "\n".join(text.splitlines()))
+    paragraphs = re.split(r"\n\s*\n", re.sub(LINE_END, "\n", text))
     trimmed = (paragraph.strip("\n").rstrip() for paragraph in paragraphs)
     return "\n\n".join(dict.fromkeys(filter(None, trimmed)))
 
@@ -63,7 +68,6 @@ class TextTask:
 
     Attributes:
         vocabulary: The distinct characters, in order. A token is a place in it.
-        splits: The ``"train"`` and ``"validation"`` tokens.
         sha256: The hash of the text, which recordings store.
     """
 
@@ -80,26 +84,34 @@ class TextTask:
         allowed = "a string (decode bytes first); for a file, use from_file"
         require(isinstance(text, str), "text", type(text), allowed)
         text = distinct_paragraphs(text)
-        if len(text) < (needed := 10 * (context + 10)):
+        needed = 10 * (context + 10)
+        if len(text) < needed:
+            advice = " For a file, use from_file." if os.path.isfile(text) else ""
             raise ValueError(
                 f"the text has {len(text)} characters without its repeated paragraphs, "
-                f"and a context of {context} needs {needed}."
-                + " For a file, use from_file."
-                * os.path.isfile(text)
+                f"and a context of {context} needs {needed}.{advice}"
             )
         self.context = context
         self.sha256 = hashlib.sha256(text.encode()).hexdigest()
         self.vocabulary = sorted(set(text))
-        self._tokens = {character: n for n, character in enumerate(self.vocabulary)}
+        # A token is stored in as few bytes as hold it, and looked up by its code point.
+        dtype = np.min_scalar_type(self.vocab_size - 1)
+        self._table = np.zeros(ord(self.vocabulary[-1]) + 1, dtype)
+        self._table[list(map(ord, self.vocabulary))] = np.arange(self.vocab_size)
 
-        pieces = self.encode(text).tensor_split(PIECES)
-        train = torch.cat([piece for n, piece in enumerate(pieces) if n % 10 != 9])
+        size, longer = divmod(len(text), PIECES)
+        edges = [n * size + min(n, longer) for n in range(PIECES + 1)]
+        pieces = [self._look_up(text[start:end]) for start, end in pairwise(edges)]
+        train = np.concatenate([each for n, each in enumerate(pieces) if n % 10 != 9])
         if train_size is not None:
             check_integer("train_size", train_size, context + 1, len(train))
-        self.splits = {
-            "train": train[:train_size],
-            "validation": torch.cat(pieces[9::10]),
-        }
+        validation = np.concatenate(pieces[9::10])
+        self._tokens = {"train": train[:train_size], "validation": validation}
+
+    @cached_property
+    def splits(self) -> dict[str, Tensor]:
+        """The ``"train"`` and ``"validation"`` tokens, at eight bytes each."""
+        return {name: _as_tensor(its) for name, its in self._tokens.items()}
 
     @classmethod
     def from_file(
@@ -115,11 +127,12 @@ class TextTask:
 
     def encode(self, text: str) -> Tensor:
         """Turn characters into tokens."""
-        if unknown := sorted(set(text) - self._tokens.keys()):
+        unknown = sorted(set(text).difference(self.vocabulary))
+        if unknown:
             raise ValueError(
                 f"text has characters that the task's own text lacks: {unknown[:10]}"
             )
-        return torch.tensor([self._tokens[each] for each in text], dtype=torch.long)
+        return _as_tensor(self._look_up(text))
 
     def decode(self, tokens: Iterable[int] | Tensor) -> str:
         """Turn tokens back into characters."""
@@ -134,10 +147,12 @@ class TextTask:
         self, split: str, size: int, generator: torch.Generator | None = None
     ) -> tuple[Tensor, Tensor]:
         """Random windows of the text, and the same windows one character later."""
-        check_choice("split", split, self.splits)
-        tokens = self.splits[split]
+        check_choice("split", split, self._tokens)
+        tokens = self._tokens[split]
         starts = torch.randint(len(tokens) - self.context, (size,), generator=generator)
-        windows = tokens[starts[:, None] + torch.arange(self.context + 1)]
+        windows = _as_tensor(
+            tokens[starts.numpy()[:, None] + np.arange(self.context + 1)]
+        )
         return windows[:, :-1], windows[:, 1:]
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -151,5 +166,15 @@ class TextTask:
 
     def baseline_loss(self) -> float:
         """The validation loss of guessing from character frequencies alone."""
-        counts = self.splits["train"].bincount(minlength=self.vocab_size) + 1
-        return -(counts / counts.sum()).log()[self.splits["validation"]].mean().item()
+        seen, asked = self._tokens["train"], _as_tensor(self._tokens["validation"])
+        counts = torch.ones(self.vocab_size, dtype=torch.long)
+        for piece in np.array_split(seen, PIECES):  # bincount makes eight bytes of each
+            counts += _as_tensor(piece).bincount(minlength=self.vocab_size)
+        return -(counts / counts.sum()).log()[asked].mean().item()
+
+    def _look_up(self, text: str) -> np.ndarray:
+        return self._table[np.frombuffer(text.encode("utf-32-le"), "<u4")]
+
+
+def _as_tensor(tokens: np.ndarray) -> Tensor:
+    return torch.from_numpy(tokens.astype(np.int64))

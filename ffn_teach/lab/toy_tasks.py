@@ -1,14 +1,7 @@
-"""Two made-up tasks that tell moving information from computing on it.
-
-Their examples are drawn afresh for every batch, so there is no held-out split: they
-ask what a model can learn to compute, and not how well it generalises.
-"""
+"""A made-up task that needs both moving information and computing on it."""
 
 import hashlib
 import math
-from abc import ABC, abstractmethod
-from collections import OrderedDict
-from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ffn_teach._checks import check_choice, check_integer
-from ffn_teach.lab.device import seeded
 from ffn_teach.lab.training import logits_of
 from ffn_teach.lab.transformer import PLAIN_FFN, TinyTransformer
 from ffn_teach.layers.mechanics.building import MakeFFN
@@ -25,15 +17,18 @@ from ffn_teach.probes.state import observing
 LENGTH = 6
 
 
-class ToyTask(ABC):
-    """Sequences of six tokens, with a class to give for each but the first.
+class SumTask:
+    """Add each of six digits to the one before it, and give the last digit of the sum.
 
-    With ``attention=False``, the task's models have blocks of an FFN alone.
+    Examples are drawn afresh for every batch, so there is no held-out split: it asks
+    what a model can learn to compute, and not how well it generalises. With
+    ``attention=False``, the task's models have blocks of an FFN alone.
     """
 
-    def __init__(self, classes: int, description: str, attention: bool) -> None:
-        self.classes, self.attention = classes, attention
-        self.sha256 = hashlib.sha256(description.encode()).hexdigest()
+    def __init__(self, base: int = 10, *, attention: bool = True) -> None:
+        check_integer("base", base, 2)
+        self.classes, self.attention = base, attention
+        self.sha256 = hashlib.sha256(f"sums in base {base}".encode()).hexdigest()
 
     def model(self, ffn: MakeFFN = PLAIN_FFN, **options: Any) -> nn.Module:
         """A :class:`TinyTransformer` for this task, with any FFN."""
@@ -68,43 +63,8 @@ class ToyTask(ABC):
         """The loss of a blind guess: all classes are equally common."""
         return math.log(self.classes)
 
-    @abstractmethod
-    def _draw(
-        self, size: int, generator: torch.Generator | None
-    ) -> tuple[Tensor, Tensor]: ...
-
-
-class SumTask(ToyTask):
-    """Add each digit to the one before it, and give the last digit of the sum."""
-
-    def __init__(self, base: int = 10, *, attention: bool = True) -> None:
-        check_integer("base", base, 2)
-        super().__init__(base, f"sums in base {base}", attention)
-
     def _draw(
         self, size: int, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         digits = torch.randint(self.classes, (size, LENGTH), generator=generator)
         return digits, (digits[:, :-1] + digits[:, 1:]) % self.classes
-
-
-class BoardTask(ToyTask):
-    """Each token is a point on a 4 × 4 chessboard. Give the colour of its square."""
-
-    def __init__(self, *, attention: bool = True) -> None:
-        super().__init__(2, "a chessboard from -2 to 2", attention)
-
-    def model(self, ffn: MakeFFN = PLAIN_FFN, **options: Any) -> nn.Module:
-        """The same blocks, with a linear map from a point in place of the embeddings."""
-        seed = options.pop("seed", None)
-        with nullcontext() if seed is None else seeded(seed):
-            parts = dict(super().model(ffn, **options).named_children())
-            embedding = nn.Linear(2, parts["head"].get_parameter("weight").shape[1])
-        rest = {name: parts[name] for name in ["blocks", "final_norm", "head"]}
-        return nn.Sequential(OrderedDict(embedding=embedding, **rest))
-
-    def _draw(
-        self, size: int, generator: torch.Generator | None
-    ) -> tuple[Tensor, Tensor]:
-        points = 4 * torch.rand(size, LENGTH, 2, generator=generator) - 2
-        return points, points[:, 1:].floor().sum(dim=-1).long() % 2

@@ -1,7 +1,8 @@
 """The one training loop behind every run in the book."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -22,6 +23,7 @@ from ffn_teach.lab.progress import progress_bar
 from ffn_teach.layers import collect_routing, collect_widths
 from ffn_teach.probes.state import observing
 
+MOST_STEPS, MOST_EXAMPLES = 10**8, 10**6
 PRECISIONS = {
     "float32": torch.float32,
     "bfloat16": torch.bfloat16,
@@ -44,8 +46,8 @@ class TrainSettings:
     """How to train.
 
     Attributes:
-        steps: The length of the run, in optimiser steps.
-        batch_size: Examples in one step.
+        steps: The length of the run, in optimiser steps, up to 100 million.
+        batch_size: Examples in one step, up to a million.
         learning_rate: The peak rate. It rises in a straight line over ``warmup``
             steps, then falls along a cosine to a tenth.
         warmup: Steps of warm-up.
@@ -77,7 +79,8 @@ class TrainSettings:
     stop_after: int | None = None
 
     def __post_init__(self) -> None:
-        check_sizes(steps=self.steps, batch_size=self.batch_size)
+        check_integer("steps", self.steps, 1, MOST_STEPS)
+        check_integer("batch_size", self.batch_size, 1, MOST_EXAMPLES)
         check_positive("learning_rate", self.learning_rate)
         check_integer("warmup", self.warmup, 0)
         check_integer("seed", self.seed, 0, 2**64 - 1)
@@ -148,6 +151,8 @@ def train(
     Raises:
         NonFiniteError: If a loss or a gradient is NaN or infinite. The weights
             are those from before that step.
+        KeyboardInterrupt: On Ctrl-C. Like that error, it holds the run so far as its
+            ``history``, and the model is left in eval mode.
     """
     settings = TrainSettings() if settings is None else settings
     allowed = "a TrainSettings, such as TrainSettings(steps=100)"
@@ -171,7 +176,7 @@ def train(
     look(0)
     steps = range(1, last + 1)
     bar = progress_bar(progress, iterable=steps, desc="training", leave=False)
-    with seeded(settings.seed), bar:
+    with seeded(settings.seed), bar, _ending(model, history):
         for step in bar:
             inputs, targets = task.batch("train", settings.batch_size, batches)
             with (
@@ -202,15 +207,27 @@ def train(
             history.gradient_norm.append(norm.item())
             bar.set_postfix_str(f"loss {history.loss[-1]:.3f}", refresh=False)
             look(step)
-    model.eval()
     return history
+
+
+@contextmanager
+def _ending(model: nn.Module, history: History) -> Iterator[None]:
+    """However a run ends, its history is not lost, and the model is ready to use."""
+    try:
+        yield
+    except (NonFiniteError, KeyboardInterrupt) as error:
+        vars(error)["history"] = history
+        error.add_note("At a prompt, sys.last_value.history is the run so far.")
+        raise
+    finally:
+        model.eval()
 
 
 def evaluate(
     model: nn.Module, task: Task, split: str = "validation", *, examples: int = 1024
 ) -> float:
-    """The mean loss on a sample of a split. The sample is the same on every call."""
-    check_sizes(examples=examples)
+    """The mean loss on up to a million examples of a split, the same on every call."""
+    check_integer("examples", examples, 1, MOST_EXAMPLES)
     device = next(model.parameters()).device
     inputs, targets = task.batch(split, examples, torch.Generator().manual_seed(0))
     with observing(model):
@@ -243,7 +260,9 @@ def _adamw(
         {"params": matrices, "weight_decay": settings.weight_decay},
         {"params": others, "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, fused=True)
+    # On MPS, in torch 2.11 and 2.12, the fused step applies an overflow that it should skip.
+    fused = None if settings.precision == "float16" else True
+    return torch.optim.AdamW(groups, fused=fused)
 
 
 def _clip(parameters: list[nn.Parameter], limit: float | None) -> Tensor:
@@ -260,10 +279,8 @@ def _stop_unless_finite(
     if value.isfinite():
         return
     before = f", after a loss of {history.loss[-1]:.3g}" if history.loss else ""
-    error = NonFiniteError(
+    raise NonFiniteError(
         f"The {what} became {value.item()} at step {step}{before}. Look for NaN in "
         f"the data and the weights, then try a learning rate below "
         f"{settings.learning_rate:g} or a longer warm-up."
     )
-    error.history = history
-    raise error

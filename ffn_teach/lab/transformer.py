@@ -17,6 +17,7 @@ from ffn_teach.layers.mechanics.building import MakeFFN, make_ffn
 from ffn_teach.probes.state import observing
 
 PLAIN_FFN = partial(PositionwiseFeedForward, dropout=0.0)
+MOST_LAYERS = 10_000
 
 
 def ffns_of(model: nn.Module) -> list[nn.Module]:
@@ -49,13 +50,13 @@ class TinyTransformer(nn.Module):
             plain ReLU FFN without dropout.
         d_model: How many numbers describe a token.
         d_ff: The FFN's width; ``4 * d_model`` if not given.
-        n_layers: How many blocks of attention and FFN there are.
+        n_layers: How many blocks of attention and FFN there are, up to 10,000.
         n_heads: How many attention heads a block has.
         context: The longest input, in tokens.
         norm: ``"pre"``, ``"post"`` or ``"none"``, as in :class:`FFNSublayer`.
         residual: Whether the sublayers have residual connections.
         dropout: Dropout on each sublayer's output.
-        seed: Draw the first weights from this seed.
+        seed: Draw the initial weights from this seed.
         vocabulary: Each token's character, which :meth:`generate` needs.
             :meth:`TextTask.model` gives it.
     """
@@ -80,9 +81,8 @@ class TinyTransformer(nn.Module):
         vocabulary: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
-        check_sizes(
-            vocab_size=vocab_size, d_model=d_model, n_layers=n_layers, context=context
-        )
+        check_sizes(vocab_size=vocab_size, d_model=d_model, context=context)
+        check_integer("n_layers", n_layers, 1, MOST_LAYERS)
         width = 4 * d_model if d_ff is None else d_ff
         self.vocab_size, self.context = vocab_size, context
         if vocabulary is not None:
@@ -168,7 +168,8 @@ class TinyTransformer(nn.Module):
         require(isinstance(prompt, str), "prompt", type(prompt), "a string")
         require(bool(prompt), "prompt", prompt, "at least one character")
         characters = self.characters()
-        if unknown := sorted(set(prompt) - set(characters)):
+        unknown = sorted(set(prompt) - set(characters))
+        if unknown:
             raise ValueError(
                 f"the prompt has characters that the model never saw: {unknown[:10]}"
             )

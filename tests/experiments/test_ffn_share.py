@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from ffn_teach.experiments import load, two_jobs
-from ffn_teach.lab.toy_tasks import BoardTask
+from ffn_teach.experiments.two_jobs import BoardTask
 
 
 @pytest.mark.parametrize(("name", "budget"), [("ffn_share", 24), ("two_jobs", 12)])

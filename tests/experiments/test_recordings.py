@@ -12,8 +12,7 @@ import pytest
 from ffn_teach.experiments import load, second_look
 from ffn_teach.experiments.support.recording import FOLDER
 from ffn_teach.experiments.support.runner import NAMES, all_runs, cases, experiment
-from ffn_teach.lab.trial import running
-from ffn_teach.lab.trial.variant import Examination
+from ffn_teach.lab.trial.variant import Variant
 from tests.helpers import GPT2, T5, assert_close
 
 TRAINED = [name for name in NAMES if "train" in experiment(name).SETTINGS]
@@ -43,7 +42,7 @@ def redo_together(name, together, **changes):
         for axis in settings["grid"]
     }
     # It changes no number, and takes longer than the steps that are redone.
-    with patch.object(running, "examine", lambda _: Examination(None, False, [])):
+    with patch.object(Variant, "examined", lambda self: self):
         runs = all_runs(name, settings, "cpu", progress=False)
     news = [run for case in together for run in runs if case.items() <= run.items()]
     return list(zip(news, olds, strict=True))

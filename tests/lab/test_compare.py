@@ -3,13 +3,16 @@ import importlib
 import json
 import math
 import multiprocessing
+import os
 import random
 import subprocess
 import sys
+import threading
 import warnings
 from dataclasses import replace
 from functools import partial
 
+import cloudpickle
 import numpy as np
 import pytest
 import torch
@@ -249,7 +252,7 @@ def test_a_search_that_ends_at_its_limit_is_warned_of(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:The best scale")
 @pytest.mark.parametrize("which", ["w_1", "w_"])
-def test_larger_first_weights_win_nothing_once_both_are_tuned(which):
+def test_larger_initial_weights_win_nothing_once_both_are_tuned(which):
     def larger(d_model, d_ff):
         ffn = ft.GLUFeedForward(d_model, d_ff)
         for name, weight in ffn.named_parameters():
@@ -264,6 +267,23 @@ def test_larger_first_weights_win_nothing_once_both_are_tuned(which):
     assert tuned.losses["larger"] == pytest.approx(tuned.losses["usual"], abs=0.005)
     assert tuned.scales["usual"] == tuned.scales["larger"]
     assert "sizes at which 'larger' builds w_1.weight" in " ".join(str(tuned).split())
+    assert tuned.verdict("larger").endswith(" (initial scale tuned away)")
+    assert "tuned away" not in untuned.verdict("larger")
+    _, row = csv.DictReader(tuned.to_csv().splitlines())
+    assert row["verdict"] == tuned.verdict("larger") and float(row["margin"]) > 0
+
+
+class Stacked(nn.Module):
+    """Its matrices are split and masked before they are used."""
+
+    def __init__(self, d_model, d_ff):
+        super().__init__()
+        self.both = nn.Parameter(nn.Linear(d_model, 2 * d_ff).weight.view(2, d_ff, -1))
+        self.down = nn.Linear(d_ff, d_model)
+
+    def forward(self, x):
+        gate, up = self.both * torch.ones(self.both.shape).tril()
+        return self.down(torch.einsum("...d,fd->...f", x, gate).relu() * (x @ up.T))
 
 
 class Bare(nn.Module):
@@ -287,6 +307,8 @@ EXPERTS = {"gate.weight", *(f"experts.{n}.w_1.weight" for n in range(4))}
         (ft.GLUFeedForward, {"w_1.weight", "w_1_gate.weight"}),
         (shared(PLAIN_FFN), {"w_1.weight"}),
         (Bare, {"a"}),
+        (Stacked, {"both"}),
+        (partial(ft.DynamicFFN, min_ff=4), {"w_1.weight", "controller.weight"}),
         (MOE, EXPERTS),
         (partial(MOE, dispatch=by_fusing), EXPERTS),
         (lambda *_: nn.LayerNorm(16), set()),
@@ -301,6 +323,7 @@ def test_the_scale_multiplies_once_each_matrix_that_reads_the_token(ffn, scaled)
     ):
         factor = 3 if name.partition("feed_forward.ffn.")[2] in scaled else 1
         assert torch.equal(new, factor * old) and new.grad is None, name
+        assert new.requires_grad
     assert repr(after) == repr(before) and after.training
 
 
@@ -439,6 +462,16 @@ def test_a_broken_variant_is_named_before_any_training(variant, cause, trained):
         ({"steps": 0}, "steps must be"),
         ({"n_heads": 3}, "^n_heads must be"),
         ({"d_ff": 0}, "^d_ff must be"),
+        *(
+            ({size: 10**9}, "at most 1,000,000,000")
+            for size in ["n_layers", "d_model", "d_ff"]
+        ),
+        ({"n_layers": 10**5}, "n_layers must be .* to 10000,"),
+        *(
+            ({name: 10**9}, f"{name} must be")
+            for name in ["steps", "batch_size", "workers"]
+        ),
+        ({"final_examples": 10**9}, "final_examples must be"),
         ({"learning_rate": 0.1}, "pass rates="),
         ({"stepz": 3}, "takes 'stepz'"),
         ({"task": lab.DigitsTask}, "task must be"),
@@ -497,18 +530,15 @@ def interrupted(monkeypatch, trained, after, *arguments, **options):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as raised:
         patch.setattr(observer, "train", interrupt)
         compare(*arguments, **options)
-    assert f"{after} finished runs are kept" in raised.value.__notes__[-1]
+    assert "finished runs are kept" in raised.value.__notes__[-1]
     trained.clear()
 
 
-def test_an_interrupted_trial_goes_on_and_writes_what_it_had(
-    trained, monkeypatch, tmp_path
-):
+def test_an_interrupted_trial_goes_on(trained, monkeypatch):
     variants = {"plain": PLAIN_FFN, "gated": ft.GLUFeedForward}
     interrupted(monkeypatch, trained, 5, variants, seeds=3)
-    resumed = compare(variants, seeds=3, keep_in=tmp_path)
+    resumed = compare(variants, seeds=3)
     assert len(trained) == 1 + 2  # what was left, and a check of each variant
-    assert len(list(tmp_path.iterdir())) == 6
     assert resumed == compare(variants, seeds=3)
     assert len(trained) == 3 + 6
 
@@ -566,50 +596,70 @@ def test_an_edit_that_acts_at_one_scale_alone_is_noticed(monkeypatch, tmp_path):
 
 
 def test_a_kept_run_that_is_damaged_or_diverged_is_redone(trained, tmp_path):
-    contents = [b"", b"\xff", b"[]", b'{"call": "", "result": {"loss": Infinity}}']
-    first = compare({"plain": PLAIN_FFN}, seeds=5, keep_in=tmp_path)
-    for file, content in zip(tmp_path.iterdir(), contents, strict=False):
+    first = compare({"plain": PLAIN_FFN}, seeds=3, keep_in=tmp_path)
+    (file,) = tmp_path.iterdir()
+    diverged = json.loads(file.read_bytes()) | {"rate 0.01, seed 0": {"loss": math.inf}}
+    cases = {b"": 3, b"\xff": 3, b"[]": 3, json.dumps(diverged).encode(): 1 + 1}
+    for content, runs in cases.items():
         file.write_bytes(content)
-    assert compare({"plain": PLAIN_FFN}, seeds=5, keep_in=tmp_path) == first
-    assert len(trained) == 5 + 4 + 1  # the last is the check of the one left whole
-    assert all(json.loads(file.read_bytes())["call"] for file in tmp_path.iterdir())
+        trained.clear()
+        assert compare({"plain": PLAIN_FFN}, seeds=3, keep_in=tmp_path) == first
+        assert len(trained) == runs
+
+
+MY_LAYER = """
+import torch
+from torch import nn
+
+TOP = 100
+
+class Halve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, h): return h / 2
+    @staticmethod
+    def backward(ctx, gradient): return gradient / 2
+
+class Top(nn.Module):
+    def forward(self, h): return Halve.apply(h) if self.training else h.clamp(max=TOP)
+
+def make(d, f): return nn.Sequential(nn.Linear(d, f), nn.ReLU(), Top(), nn.Linear(f, d))
+"""
 
 
 @pytest.mark.slow
 def test_workers_run_the_code_that_the_caller_has_now(tmp_path, monkeypatch, capsys):
-    def write(activation):
-        (tmp_path / "my_layer.py").write_text(
-            "from torch import nn\n"
-            "TOP = 100\n"
-            "class Top(nn.Module):\n"
-            "    def forward(self, h): return h if self.training else h.clamp(max=TOP)\n"
-            "def make(d, f):\n"
-            f"    hidden = nn.Linear(d, f), nn.{activation}(), Top()\n"
-            "    return nn.Sequential(*hidden, nn.Linear(f, d))"
-        )
-
-    def both(**options):
-        sine = {"lambda": lambda d, f: PLAIN_FFN(d, f, activation=lambda z: z.sin())}
-        return compare({"mine": module.make} | sine, **options).losses
-
-    write("ReLU")
+    (tmp_path / "my_layer.py").write_text(MY_LAYER)
     monkeypatch.syspath_prepend(tmp_path)
-    module = importlib.import_module("my_layer")
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        old = both(workers=2, progress=True)
-    assert "4/4" in capsys.readouterr().out
-    write("Sigmoid")
-    with pytest.raises(ValueError, match=r"'mine' computes something else.*reload"):
-        both(workers=2)
-    importlib.reload(module)
-    module.TOP = 0.1  # no first step shows this, and no new process has it
-    with pytest.warns(UserWarning, match="'mine' trains differently"):
-        new = both(workers=2)
-    assert new["mine"] != pytest.approx(old["mine"])
-    assert new["mine"] == pytest.approx(both()["mine"])
-    assert new["lambda"] == pytest.approx(old["lambda"])
+    module, lock = importlib.import_module("my_layer"), threading.Lock()
+    variants = {
+        "mine": module.make,
+        "lambda": lambda d, f: PLAIN_FFN(d, f, activation=lambda z: z.sin()),
+        "cannot be sent": lambda d, f: lock and PLAIN_FFN(d, f),
+    }
+    before = compare(variants)
+    (tmp_path / "my_layer.py").write_text(MY_LAYER.replace("ReLU", "Sigmoid"))
+    module.TOP = 0.1  # no first step shows this, and no file has it
+    here = compare(variants)
+    there = compare(
+        variants, workers=2, progress=True, measure=lambda *_: {"in": os.getpid()}
+    )
+    assert "6/6" in capsys.readouterr().out
+    assert here.losses["mine"] != pytest.approx(before.losses["mine"])
+    for name, runs in there.runs.items():
+        assert there.losses[name] == pytest.approx(here.losses[name])
+        assert (runs[0]["in"] == os.getpid()) == (name == "cannot be sent")
     assert not multiprocessing.active_children()
+    assert not cloudpickle.list_registry_pickle_by_value()
     del sys.modules["my_layer"]
+
+
+@pytest.mark.slow
+def test_a_patch_that_the_workers_lack_is_refused(monkeypatch):
+    monkeypatch.setattr(
+        ft.GLUFeedForward, "forward", lambda f, x: f.w_2(f.w_1(x) * f.w_1_gate(x))
+    )
+    with pytest.raises(ValueError, match=r"'mine' computes something else.*workers=1"):
+        compare({"mine": ft.GLUFeedForward}, workers=2)
 
 
 @pytest.mark.slow
@@ -617,14 +667,14 @@ def test_a_script_with_workers_ends_without_a_warning():
     script = (
         "from ffn_teach.lab.progress import progress_bar\n"
         "from ffn_teach.lab.trial.jobs import Job, working\n"
-        "job = Job('g', lambda: {'n': progress_bar(False).n})\n"
+        "job = Job('g', 'a', lambda: {'n': progress_bar(False).n})\n"
         "with working('', 2, None, False) as finish:\n"
-        "    print(finish({'a': job}))"
+        "    print(finish([job]))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True
     )
-    assert (done.stdout, done.stderr) == ("{'a': {'n': 0}}\n", "")
+    assert (done.stdout, done.stderr) == ("[{'n': 0}]\n", "")
 
 
 @pytest.fixture(scope="module")

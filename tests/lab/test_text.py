@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import pytest
 import torch
@@ -78,3 +79,23 @@ def test_encoding_round_trips_and_names_unknown_characters():
 
 def test_the_baseline_of_two_even_characters_is_one_bit():
     assert TextTask("ab" * 1000).baseline_loss() == pytest.approx(math.log(2))
+
+
+def test_a_long_text_takes_a_few_times_its_size():
+    long = "\n\n".join(f"Paragraph {n}. " + "Some words.\n" * 30 for n in range(3000))
+    tracemalloc.start()  # it sees NumPy's memory and Python's
+    try:
+        task = TextTask(long)
+        task.batch("train", 4), task.baseline_loss()
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 1.2 * len(long) and peak < 5 * len(long)
+    assert task.splits["train"].dtype == torch.long
+
+
+@pytest.mark.parametrize("count", [256, 257, 70_000])
+def test_no_token_wraps_round_in_a_large_vocabulary(count):
+    characters = "".join(chr(0x20000 + n) for n in range(count))
+    task = TextTask(characters * 2)
+    assert task.encode(characters).tolist() == list(range(count))

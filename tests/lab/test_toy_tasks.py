@@ -3,7 +3,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ffn_teach.lab.toy_tasks import BoardTask, SumTask
+from ffn_teach.experiments.two_jobs import BoardTask
+from ffn_teach.lab.toy_tasks import SumTask
 
 
 def draw(task, size=2000):

@@ -112,7 +112,37 @@ def test_a_non_finite_value_stops_the_run_with_finite_weights(what):
     with pytest.raises(NonFiniteError, match=f"{what} became nan at step 3") as raised:
         run(model)
     assert len(raised.value.history.loss) == 2
-    assert all(p.isfinite().all() for p in model.parameters())
+    assert all(p.isfinite().all() for p in model.parameters()) and not model.training
+
+
+def test_ctrl_c_keeps_the_history_and_leaves_the_model_ready():
+    model, calls = small(), []
+
+    def interrupt(*_):
+        calls.append(None)
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+
+    model.head.register_forward_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt) as raised:
+        run(model)
+    assert raised.value.history.loss == run(small()).loss[:3]
+    assert not any(part.training for part in model.modules())
+
+
+def test_an_overflow_in_float16_is_skipped_even_where_the_fused_step_is_deaf(
+    monkeypatch,
+):
+    fused = torch._fused_adamw_  # as on MPS, in torch 2.11 and 2.12
+
+    def deaf(*arguments, **options):
+        return fused(*arguments, **options | {"found_inf": None})
+
+    monkeypatch.setattr(torch, "_fused_adamw_", deaf)
+    model = small()
+    model.head.weight.register_hook(lambda gradient: gradient * math.inf)
+    run(model, precision="float16", steps=1)
+    assert all(map(torch.equal, model.parameters(), small().parameters()))
 
 
 def test_draws_a_progress_bar(capsys):

@@ -99,14 +99,13 @@ def all_runs(
         runs.sort(key=lambda run: wanted.index({axis: run[axis] for axis in wanted[0]}))
     else:
         rest = {k: v for k, v in settings.items() if k not in ["grid", "seeds"]}
-        jobs = {
-            key_of(name, rest, device, case): Job(
-                name, partial(module.run, settings, device, **case)
-            )
+        group = key_of(name, rest, device)
+        jobs = [
+            Job(group, repr(case), partial(module.run, settings, device, **case))
             for case in wanted
-        }
+        ]
         with working(name, **how) as finish:
-            runs = list(finish(jobs).values())
+            runs = finish(jobs)
     return [case | _rounded(run) for case, run in zip(wanted, runs, strict=True)]
 
 

@@ -18,6 +18,7 @@ from ffn_teach.lab.trial.tuning import Tried
 
 FORMAT = 2
 TOLERANCE = 0.02
+DAMAGED = json.JSONDecodeError, UnicodeError, AttributeError, KeyError, TypeError
 WORDS = {"lower": "better", "higher": "worse", "within noise": "within noise"}
 SHOWN = {  # the columns of a table, and how each is rounded
     "variant": "",
@@ -40,7 +41,7 @@ class Comparison:
 
     Attributes:
         rates: The learning rate that it was given.
-        scales: The scale of its first weights: see :func:`scale_first_weights`. It is
+        scales: The scale of its initial weights: see :func:`scale_first_weights`. It is
             1 where that was not tuned.
         parameters: The parameters of all its model's FFNs, shared ones once.
         flops: What those FFNs spend on one token.
@@ -99,7 +100,8 @@ class Comparison:
         """``"better"``, ``"worse"`` or ``"within noise"``, or why there is no interval.
 
         There is no verdict if either layer leaks, or if their sizes were to be matched
-        and could not be.
+        and could not be. If either is in ``resized``, the verdict goes on to say that
+        its initial scale was tuned away, since the trial has then not tested that.
         """
         name, against = self._pair(name, against)
         if name in self.leaking:
@@ -110,14 +112,16 @@ class Comparison:
         if not both_fit and not self._matches(name, against):
             return "no verdict: sizes differ"
         ours, theirs = self.losses[name], self.losses[against]
-        if lost := ours.count(math.inf):
+        if math.inf in ours:
             outcome = "no verdict" if math.inf in theirs else "worse"
-            return f"{outcome}: {lost} of {len(ours)} diverged"
+            return f"{outcome}: {ours.count(math.inf)} of {len(ours)} diverged"
         if math.inf in theirs:
             return "better: its rival diverged"
         if len(ours) < 2:
             return "no verdict from one seed"
-        return WORDS[difference(ours, theirs).verdict]
+        words = WORDS[difference(ours, theirs).verdict]
+        resized = name in self.resized or against in self.resized
+        return f"{words} (initial scale tuned away)" if resized else words
 
     @property
     def cautions(self) -> list[str]:
@@ -173,15 +177,17 @@ class Comparison:
         rows = list(map(self._row, self.runs))
         text = tables.as_csv([[*rows[0]], *([*row.values()] for row in rows)])
         if path is not None:
-            with replacing(
-                path
-            ) as draft:  # without the mark, Excel garbles other scripts
+            with replacing(path) as draft:  # Excel needs the mark for other scripts
                 draft.write_bytes(text.encode("utf-8-sig"))
         return text
 
     def plot(self) -> Any:
         """A matplotlib figure: the tuning, the learning curves, and each seed's loss."""
-        return plot(self)
+        by_scale = {
+            name: {s: its for (r, s), its in tried.items() if r == self.rates[name]}
+            for name, tried in self.search.items()
+        }
+        return plot(self.tuning, by_scale, self.runs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON, whole or not at all. A diverged loss is ``Infinity``."""
@@ -198,7 +204,8 @@ class Comparison:
         """Open what :meth:`save` wrote, in this release or an earlier one."""
         try:
             content = json.loads(Path(path).expanduser().read_bytes())
-            if (found := content.pop("comparison_format")) == 1:
+            found = content.pop("comparison_format")
+            if found == 1:
                 _upgrade(content)
             else:
                 check_format(path, found, FORMAT)
@@ -207,13 +214,7 @@ class Comparison:
                 for name, tried in content["search"].items()
             }
             return cls(**content)
-        except (
-            json.JSONDecodeError,
-            UnicodeError,
-            AttributeError,
-            KeyError,
-            TypeError,
-        ) as error:
+        except DAMAGED as error:
             raise ValueError(f"{path} is not a whole comparison: {error}") from error
 
     def _pair(self, name: str, against: str | None) -> tuple[str, str]:
@@ -223,17 +224,16 @@ class Comparison:
         return name, against
 
     def _matches(self, name: str, against: str | None = None) -> bool:
-        if (match := self.settings["match"]) is None:
+        match = self.settings["match"]
+        if match is None:
             return True
         ours, theirs = (getattr(self, match)[n] for n in self._pair(name, against))
         return abs(ours - theirs) <= TOLERANCE * theirs
 
-    def _scale_was_tuned(self) -> bool:
-        return len({scale for _, scale in self.search[self.baseline]}) > 1
-
     def _row(self, name: str) -> dict[str, Any]:
         verdict = "baseline" if name == self.baseline else self.verdict(name)
-        gap = self.difference(name) if verdict in WORDS.values() else None
+        has_interval = verdict.partition(" (")[0] in WORDS.values()
+        gap = self.difference(name) if has_interval else None
         return {
             "variant": name,
             "d_ff": self.widths[name],
@@ -267,8 +267,8 @@ class Comparison:
         ]
         if len(self.tuning[self.baseline]) < 2:
             notes.append("The rate was not tuned, so it may suit one variant only.")
-        if not self._scale_was_tuned():
-            notes.append("The scale of the first weights was not tuned.")
+        if len({scale for _, scale in self.search[self.baseline]}) < 2:
+            notes.append("The scale of the initial weights was not tuned.")
         notes += [
             f"The scale replaced the sizes at which {name!r} builds {', '.join(its[:4])}"
             f"{' and more' if its[4:] else ''}. To keep them, pass tune_scale=False."

@@ -2,41 +2,28 @@
 
 import math
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ffn_teach._extras import need
 
-if TYPE_CHECKING:
-    from ffn_teach.lab.trial.comparison import Comparison
-
 LOSS = "validation loss (nats)"
+Losses = dict[str, dict[float, list[float]]]  # by variant, then by rate or by scale
 
 
-def plot(result: "Comparison") -> Any:
+def plot(by_rate: Losses, by_scale: Losses, runs: dict[str, list[dict]]) -> Any:
     pyplot = need("matplotlib.pyplot", "notebooks")
     cycle = pyplot.style.library["tableau-colorblind10"]["axes.prop_cycle"]()
     styles = {
         name: next(cycle) | {"marker": "osD^v"[row % 5]}
-        for row, name in enumerate(result.runs)
+        for row, name in enumerate(runs)
     }
-    by_scale = {
-        name: {s: its for (r, s), its in tried.items() if r == result.rates[name]}
-        for name, tried in result.search.items()
-    }
-    searches = [
-        (tried, label, title)
-        for tried, label, title in [
-            (
-                result.tuning,
-                "learning rate",
-                "Each rate, at the best scale tried there",
-            ),
-            (by_scale, "scale of the first weights", "Each scale, at the best rate"),
-        ]
-        if any(len(each) > 1 for each in tried.values())
+    both = [
+        (by_rate, "learning rate", "Each rate, at the best scale tried there"),
+        (by_scale, "scale of the initial weights", "Each scale, at the best rate"),
     ]
+    searches = [each for each in both if max(map(len, each[0].values())) > 1]
     heights = [*(2.1 for _ in searches), 2.6, 1 + 0.25 * len(styles)]
     figure, (*upper, curves, seeds) = pyplot.subplots(
         len(heights),
@@ -48,15 +35,15 @@ def plot(result: "Comparison") -> Any:
     for axes, (tried, label, title) in zip(upper, searches, strict=True):
         _search(axes, tried, styles)
         axes.set(xlabel=label, ylabel=LOSS, title=title)
-    _curves(curves, result.runs, styles)
-    _seeds(seeds, result.losses, styles)
+    _curves(curves, runs, styles)
+    _seeds(seeds, runs, styles)
     legend = figure.legend(seeds.lines, [*styles], loc="outside upper center", ncols=3)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
 
 
-def _search(axes: Any, tried: dict[str, dict], styles: dict[str, dict]) -> None:
+def _search(axes: Any, tried: Losses, styles: dict[str, dict]) -> None:
     for name, losses in tried.items():
         values = sorted(losses)
         axes.plot(values, [fmean(losses[each]) for each in values], **styles[name])
@@ -69,7 +56,8 @@ def _search(axes: Any, tried: dict[str, dict], styles: dict[str, dict]) -> None:
 
 def _curves(axes: Any, runs: dict[str, list[dict]], styles: dict[str, dict]) -> None:
     for name, its in runs.items():
-        if finished := [run for run in its if "curve" in run]:
+        finished = [run for run in its if "curve" in run]
+        if finished:
             # The untrained loss would flatten the rest of the curve.
             start = 1 if len(finished[0]["step"]) > 2 else 0
             steps = finished[0]["step"][start:]
@@ -81,9 +69,10 @@ def _curves(axes: Any, runs: dict[str, list[dict]], styles: dict[str, dict]) -> 
     axes.set(xlabel="step", ylabel=LOSS, title="Learning curves: mean and range")
 
 
-def _seeds(axes: Any, losses: dict[str, list[float]], styles: dict[str, dict]) -> None:
+def _seeds(axes: Any, runs: dict[str, list[dict]], styles: dict[str, dict]) -> None:
     labels = []
-    for row, (name, its) in enumerate(losses.items()):
+    for row, name in enumerate(runs):
+        its = [run["loss"] for run in runs[name]]
         axes.plot(its, [row] * len(its), linestyle="", alpha=0.8, **styles[name])
         lost = its.count(math.inf)
         labels.append(f"{name} ({lost} diverged)" if lost else name)

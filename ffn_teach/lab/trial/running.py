@@ -20,18 +20,20 @@ from ffn_teach._checks import (
 )
 from ffn_teach.lab.device import pick_device
 from ffn_teach.lab.text import TextTask
-from ffn_teach.lab.training import TrainSettings
+from ffn_teach.lab.training import MOST_EXAMPLES, TrainSettings
 from ffn_teach.lab.trial.comparison import Comparison
-from ffn_teach.lab.trial.jobs import usual_workers, working
+from ffn_teach.lab.trial.jobs import working
 from ffn_teach.lab.trial.observer import Measure, Observer
 from ffn_teach.lab.trial.scale import scale_first_weights
 from ffn_teach.lab.trial.trainer import Trainer
 from ffn_teach.lab.trial.tuning import SCALES, Search
-from ffn_teach.lab.trial.variant import Variant, examine
+from ffn_teach.lab.trial.variant import Variant
+from ffn_teach.lab.trial.workers import usual_workers
 from ffn_teach.layers.mechanics.building import MakeFFN
 
 RATES = (0.006, 0.012, 0.024)
 MOST_SEEDS = MOST_RATES = 1000
+MOST_WEIGHTS = 10**9
 CHOSEN_BY = {"learning_rate": "rates", "seed": "seeds"}
 WORTH_WORKERS = 2000  # steps in all; fewer end before new processes have started
 
@@ -70,17 +72,16 @@ def compare(
                        "SwiGLU": GLUFeedForward}))
 
     Each variant gets the width that matches the baseline's cost. Its best learning
-    rate and scale of first weights are found on the tuning seeds, and it is then
+    rate and scale of initial weights are found on the tuning seeds, and it is then
     trained with them on the reported ones. For one seed, all variants see the same
     batches and start with the same weights outside the FFN; torch, NumPy and Python
     are all seeded. A run whose loss overflows, or ends at over twice where it began,
     has diverged: its loss is infinite.
 
     After an interruption, the same call goes on from the runs that had finished. It
-    first redoes, of each variant, one tuning run at each scale and one reported run,
-    and reuses the others only if those come out exactly as before. So an edit to the
-    layer is noticed whenever it changes those runs. Where runs do not repeat exactly,
-    as on some GPUs, all are redone.
+    redoes one of each variant's runs at each scale, and reuses the others only if that
+    comes out exactly as before, which an edit to the layer would prevent. Where runs
+    do not repeat exactly, as on some GPUs, all are redone.
 
     Args:
         variants: A name for each class or function that builds an FFN from
@@ -91,7 +92,7 @@ def compare(
             FFNs; a gap of over 2% gets no verdict. ``None`` gives all the same width.
         rates: The peak learning rates to start from, up to 1,000. A single rate is
             used untuned.
-        tune_scale: Whether to tune the scale of each variant's first weights too, in
+        tune_scale: Whether to tune the scale of each variant's initial weights too, in
             steps of 2.5 from torch's usual size: see :func:`scale_first_weights`. Pass
             ``False`` to train the layers as they are built, as when their
             initialisation is what you are testing. A list names the scales to
@@ -103,7 +104,7 @@ def compare(
             up to this many times. A best rate that is still at an end is warned of.
         d_model: How many numbers describe a token.
         d_ff: The baseline's width; ``4 * d_model`` if not given.
-        n_layers: How many blocks the model has.
+        n_layers: How many blocks the model has. The limit is a billion weights.
         n_heads: How many attention heads a block has.
         measure: Called with ``(model, task)`` after each reported run. It returns a
             dictionary of numbers, lists or tensors, which joins the run's report. The
@@ -114,9 +115,8 @@ def compare(
         final_examples: Validation examples for the loss that is compared.
         device: CUDA, then MPS, then the CPU, unless given.
         workers: Runs at once. The default is one on a GPU or for a very short trial,
-            and else one a core, up to 4. They are new processes in every call, and
-            import a layer's file afresh. So on a CPU one run of each variant is
-            repeated in this process, and if it differs, all are.
+            and else one a core, up to 4. They are new processes, which are sent your
+            own code as you hold it now. The limit is 256.
         keep_in: A folder that keeps every finished run, so that a later call can go
             on from them in the same way, even in another process.
         progress: Whether to draw a progress bar.
@@ -138,56 +138,50 @@ def compare(
     search = Search(grid, widen, scales)
     sizes = {"d_model": d_model, "n_layers": n_layers, "n_heads": n_heads}
     check_sizes(**sizes, steps=steps, watch_every=watch_every)
-    check_sizes(watch_examples=watch_examples, final_examples=final_examples)
-    settings, task, chosen = (
-        _settings(steps, training),
-        _task(task),
-        pick_device(device),
-    )
+    width = 4 * d_model if d_ff is None else d_ff
+    check_sizes(d_ff=width)
+    weights = n_layers * d_model * (4 * d_model + 2 * width)
+    name = "the weights that n_layers, d_model and d_ff ask for"
+    require(weights <= MOST_WEIGHTS, name, weights, f"at most {MOST_WEIGHTS:,}")
+    check_integer("watch_examples", watch_examples, 1, MOST_EXAMPLES)
+    check_integer("final_examples", final_examples, 1, MOST_EXAMPLES)
+    settings, task = _settings(steps, training), _task(task)
+    chosen = pick_device(device)
     if workers is None:
         tries = len(search.next_settings({})) + min(2, len(scales) - 1)
         runs = len(variants) * (tries * len(unreported) + len(reported))
         workers = usual_workers(chosen) if runs * steps >= WORTH_WORKERS else 1
-    check_sizes(workers=workers)
-    width = 4 * d_model if d_ff is None else d_ff
+    check_integer("workers", workers, 1, 256)
     task.model(d_ff=width, seed=0, **sizes)  # a bad size is no variant's fault
 
-    field = [Variant(name, ffn, task, sizes, width) for name, ffn in variants.items()]
-    field = _matched(field, match)
+    entrants = [
+        Variant(name, ffn, task, sizes, width) for name, ffn in variants.items()
+    ]
     brief = Observer(str(chosen), final_examples)
     full = Observer(
         str(chosen), final_examples, watch_examples, watch_every, watch, measure
     )
-    found, resized = {}, {}
-    for each in field:
+    field, resized = {}, {}
+    for each in _matched(entrants, match):
         with _blaming(each.name, "cannot take a training step"):
-            found[each.name] = examine(each)
-            if scaling and (names := scale_first_weights(each.model(0), task, 1)):
-                resized[each.name] = names
+            field[each.name] = each.examined()
+            names = scale_first_weights(each.model(0), task, 1) if scaling else []
+        if names:
+            resized[each.name] = names
         with _blaming(each.name, "fails its watch or measure"):
             full.check(each.model(0), task)
-    flaws = [flaw for each in found.values() for flaw in each.flaws]
+    flaws = [flaw for each in field.values() for flaw in each.flaws]
     for flaw in flaws:  # now, and not after the wait
         warnings.warn(flaw, stacklevel=2)
 
     folder = None if keep_in is None else Path(keep_in).expanduser()
-    entrants = {each.name: (each, found[each.name].first_loss) for each in field}
-    for at_once in [workers, 1]:
-        with working("trial", at_once, folder, progress) as finish:
-            trainer = Trainer(entrants, settings, finish, scaling, at_once)
-            tried = trainer.tune(search, brief, unreported)
-            best = {name: search.best(its) for name, its in tried.items()}
-            runs_of = trainer.play(best.items(), full, reported)
-            strays = trainer.strays(runs_of, full, reported[0])
-        if not strays:
-            break
-        warnings.warn(
-            f"In a new process, {strays[0]!r} trains differently, so the trial is "
-            f"being redone in this one. If you have edited its file, reload the module.",
-            stacklevel=2,
-        )
+    with working("trial", workers, folder, progress) as finish:
+        trainer = Trainer(field, settings, finish, scaling)
+        tried = trainer.tune(search, brief, unreported)
+        best = {name: search.best(its) for name, its in tried.items()}
+        runs_of = trainer.play(best.items(), full, reported)
 
-    costs = {each.name: each.costs() for each in field}
+    costs = {name: each.costs() for name, each in field.items()}
     facts = {"match": match, "seeds": reported, "tuning_seeds": unreported, **sizes}
     shared = {k: v for k, v in asdict(settings).items() if k not in CHOSEN_BY}
     result = Comparison(
@@ -195,12 +189,12 @@ def compare(
         scales={name: factor for name, (_, factor) in best.items()},
         parameters={name: each["parameters"] for name, each in costs.items()},
         flops={name: each["flops"] for name, each in costs.items()},
-        widths={each.name: each.d_ff for each in field},
+        widths={name: each.d_ff for name, each in field.items()},
         runs={name: runs_of[name, setting] for name, setting in best.items()},
         search=tried,
         trivial_loss=task.baseline_loss(),
         flaws=flaws,
-        leaking=[name for name, each in found.items() if each.leaks],
+        leaking=[name for name, each in field.items() if each.leaks],
         resized=resized,
         settings=facts | shared | {"data_sha256": task.sha256},
     )
@@ -216,19 +210,19 @@ def _matched(field: list[Variant], match: str | None) -> list[Variant]:
             costs.append(each.costs())
     if match is None:
         return field
-    if not (budget := costs[0][match]):
+    if not costs[0][match]:
         raise ValueError(
             f"the baseline, {field[0].name!r}, has no {match} to match: put another "
             f"variant first, or pass match=None"
         )
-    return [each.matched(match, budget) for each in field]
+    return [each.matched(match, costs[0][match]) for each in field]
 
 
 @contextmanager
 def _blaming(name: str, fault: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except Exception as error:  # it is the reader's code, and may raise anything
         cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"the variant {name!r} {fault}. {cause}") from error
 

@@ -1,9 +1,9 @@
-"""The scale of an FFN's first weights: which matrices it applies to, and setting it."""
+"""The scale of an FFN's initial weights: which matrices it applies to, and setting it."""
 
 import math
+from collections.abc import Callable
 from contextlib import ExitStack
-from graphlib import TopologicalSorter
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +14,13 @@ from ffn_teach.lab.training import Task
 from ffn_teach.lab.transformer import ffns_of
 from ffn_teach.layers import MoELayer
 from ffn_teach.layers.dispatch import by_sorting
-from ffn_teach.probes.state import observing
+from ffn_teach.probes.state import Overhear, observing, tensors_in
+
+PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum", "conv1d"}
 
 
 def scale_first_weights(model: nn.Module, task: Task, scale: float) -> list[str]:
-    """In place, give the model's FFNs first weights of the scale that a trial chose.
+    """In place, give the model's FFNs initial weights of the scale that a trial chose.
 
     The matrices that read the token (``w_1``, a gate's and a router's, whatever they
     are called) get ``scale`` times the size that ``nn.Linear`` draws, and every other
@@ -56,64 +58,45 @@ def scale_first_weights(model: nn.Module, task: Task, scale: float) -> list[str]
 
 
 def _reading_matrices(model: nn.Module, task: Task) -> dict[Tensor, int]:
-    """The FFNs' matrices that read the token, each with the token's length."""
-    tokens: list[Tensor] = []
-    found: dict[Tensor, int] = {}
+    """The FFNs' matrices that read the token, each with the token's length.
+
+    Only those matrices require a gradient here, so a factor that requires none has
+    passed none of them: it is the token.
+    """
+    ffns = nn.ModuleList(ffns_of(model))
+    made_of: dict[Tensor, set[Tensor]] = {
+        p: {p} for p in ffns.parameters() if p.ndim > 1
+    }
+    found: set[Tensor] = set()
+    lengths: list[int] = []
 
     def enter(_: nn.Module, args: tuple) -> tuple:
-        tokens.append(args[0].detach().requires_grad_())
-        return tokens[-1].clone(), *args[1:]
+        lengths.append(args[0].shape[-1])
+        return args[0].detach(), *args[1:]
 
-    def leave(_: nn.Module, args: tuple, output: Tensor) -> None:
-        token = tokens.pop()
-        found.update(dict.fromkeys(_readers(token, output), token.shape[-1]))
+    def hear(name: str, call: Callable, args: tuple) -> Any:
+        result, given = call(*args), list(tensors_in(args))
+        learnt = [each for each in given if each.requires_grad]
+        if learnt and all(each in made_of for each in learnt):
+            matrices = {matrix for each in learnt for matrix in made_of[each]}
+            if name in PRODUCTS and any(x.ndim > 1 for x in set(given) - set(learnt)):
+                found.update(matrices)
+            else:  # a matrix was transposed, split or masked
+                made_of.update(dict.fromkeys(tensors_in(result), matrices))
+        return result
 
     batch = task.batch("train", 16, torch.Generator().manual_seed(0))
     device = next(model.parameters()).device
     with observing(model, gradients=True), seeded(0), ExitStack() as undo:
-        for ffn in set(ffns_of(model)):
+        for weight in model.parameters():
+            undo.callback(weight.requires_grad_, weight.requires_grad)
+            weight.requires_grad_(weight in made_of and weight.is_floating_point())
+        for ffn in set(ffns):
             undo.enter_context(ffn.register_forward_pre_hook(enter))
-            undo.enter_context(ffn.register_forward_hook(leave))
-        for part in model.modules():
+        for part in ffns.modules():
             if isinstance(part, MoELayer):  # a fused dispatch hides its steps
                 undo.callback(setattr, part, "dispatch", part.dispatch)
                 part.dispatch = by_sorting
-        task.loss(model, *(each.to(device) for each in batch))
-    return found
-
-
-class _Source(NamedTuple):
-    """What a value was computed from."""
-
-    token: bool = False
-    unread: bool = False  # the token, by a path that passes no matrix
-    matrices: frozenset[Tensor] = frozenset()  # those that have yet to meet the token
-
-
-def _readers(token: Tensor, output: Tensor) -> set[Tensor]:
-    """The matrices that meet the token directly, in the graph that gave the output."""
-    inputs: dict[Any, list[Any]] = {}
-    waiting = [output.grad_fn] if output.grad_fn else []
-    while waiting:
-        if (node := waiting.pop()) not in inputs:
-            inputs[node] = [each for each, _ in node.next_functions if each]
-            waiting += inputs[node]
-
-    found: set[Tensor] = set()
-    sources: dict[Any, _Source] = {}
-    for node in TopologicalSorter(inputs).static_order():
-        leaf = getattr(node, "variable", None)
-        given = [sources[each] for each in inputs[node]]
-        source = _Source(
-            token=leaf is token or any(part.token for part in given),
-            unread=leaf is token or any(part.unread for part in given),
-            matrices=frozenset().union(*(part.matrices for part in given)),
-        )
-        if isinstance(leaf, nn.Parameter) and leaf.ndim >= 2:
-            source = _Source(matrices=frozenset([leaf]))
-        if source.token and source.matrices:
-            if source.unread:
-                found |= source.matrices
-            source = _Source(token=True)
-        sources[node] = source
-    return found
+        with Overhear(hear):
+            task.loss(model, *(each.to(device) for each in batch))
+    return dict.fromkeys(found, lengths[0])

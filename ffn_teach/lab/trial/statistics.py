@@ -38,7 +38,8 @@ def difference(these: ArrayLike, those: ArrayLike) -> Difference:
             f"difference needs two equally long lists of at least 2 results, "
             f"got shapes {a.shape} and {b.shape}"
         )
-    if not np.isfinite(gaps := a - b).all():
+    gaps = a - b
+    if not np.isfinite(gaps).all():
         raise ValueError(f"difference needs finite results, got {a} and {b}")
     t = T_95[max(freedom for freedom in T_95 if freedom < len(a))]
     return Difference(

@@ -1,4 +1,4 @@
-"""Searching for one variant's best learning rate and scale of first weights."""
+"""Searching for one variant's best learning rate and scale of initial weights."""
 
 import math
 from dataclasses import dataclass

@@ -23,13 +23,19 @@ WIDEST = 64  # times the baseline's d_ff
 
 @dataclass(frozen=True)
 class Variant:
-    """A named FFN, in a task's model of the given ``sizes``, at width ``d_ff``."""
+    """A named FFN, in a task's model of the given ``sizes``, at width ``d_ff``.
+
+    :meth:`examined` fills in the other fields.
+    """
 
     name: str
     ffn: MakeFFN
     task: Any
     sizes: dict[str, int]
     d_ff: int
+    first_loss: float | None = None  # None if no seed fixes it
+    leaks: bool = False
+    flaws: tuple[str, ...] = ()  # what would spoil its trial in silence
 
     def model(self, seed: int, scale: float | None = None) -> nn.Module:
         """A new model, whose weights outside the FFNs depend on the seed alone."""
@@ -73,7 +79,7 @@ class Variant:
             for width in range(start, start + self.d_ff):
                 try:
                     return replace(self, d_ff=width).costs()[cost], width
-                except Exception:
+                except (ValueError, RuntimeError, AssertionError, ArithmeticError):
                     continue
             return math.inf, start
 
@@ -87,7 +93,35 @@ class Variant:
         _, width = min(tried, key=lambda each: abs(each[0] - budget))
         return replace(self, d_ff=width)
 
-    def first_step(self) -> tuple[nn.Module, float]:
+    def examined(self) -> "Variant":
+        """The same variant, with what it shows before it is trained."""
+        model, loss = self._first_step()
+        steady, leaks = replace(self, first_loss=loss).starts_as_before(), self._leaks()
+        ffn = ffns_of(model)[0]
+        idle, loose = _idle_weights(ffn), _loose_layers(ffn)
+        found = {
+            f"no gradient reached {idle}, yet they count towards its size": idle,
+            f"{loose} holds layers that are neither counted nor trained: make it an "
+            f"nn.ModuleList": loose,
+            "a later token changes an earlier one's output. A layer that leaks like "
+            "this can read the answer, so it gets no verdict": leaks,
+            "some random numbers follow no seed, so its runs cannot be repeated. Draw "
+            "them from torch, np.random or random, and not from a generator of its "
+            "own": not steady,
+        }
+        flaws = tuple(f"In {self.name!r}, {flaw}." for flaw in found if found[flaw])
+        return replace(
+            self, first_loss=loss if steady else None, leaks=leaks, flaws=flaws
+        )
+
+    def starts_as_before(self) -> bool:
+        """Whether its first loss is the same but for rounding, which varies by threads."""
+        if self.first_loss is None:
+            return True
+        _, loss = self._first_step()
+        return bool(np.isclose(loss, self.first_loss, rtol=1e-5, equal_nan=True))
+
+    def _first_step(self) -> tuple[nn.Module, float]:
         """A model that holds one small batch's gradients, and that batch's loss."""
         model = self.model(0).train()
         with repeatable(0), torch.enable_grad():
@@ -95,7 +129,7 @@ class Variant:
             loss.backward()
         return model, loss.item()
 
-    def leaks(self) -> bool:
+    def _leaks(self) -> bool:
         """Whether, in any block, a later token changes an earlier one's output."""
         x, ffns = self._tokens(), nn.ModuleList(ffns_of(self.model(0)))
         length = x.shape[1]
@@ -128,39 +162,6 @@ class Variant:
         inputs, _ = self.task.batch("train", 2, torch.Generator().manual_seed(0))
         shape = (*inputs.shape[:2], self.sizes["d_model"])
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
-
-
-@dataclass(frozen=True)
-class Examination:
-    """What a variant shows before it is trained."""
-
-    first_loss: float | None  # None if no seed fixes it
-    leaks: bool
-    flaws: list[str]  # what would spoil its trial in silence
-
-
-def examine(variant: Variant) -> Examination:
-    (model, loss), (_, again) = variant.first_step(), variant.first_step()
-    steady, leaks = same_loss(loss, again), variant.leaks()
-    ffn = ffns_of(model)[0]
-    idle, loose = _idle_weights(ffn), _loose_layers(ffn)
-    found = {
-        f"no gradient reached {idle}, yet they count towards its size": idle,
-        f"{loose} holds layers that are neither counted nor trained: make it an "
-        f"nn.ModuleList": loose,
-        "a later token changes an earlier one's output. A layer that leaks like this "
-        "can read the answer, so it gets no verdict": leaks,
-        "some random numbers follow no seed, so its runs cannot be repeated. Draw "
-        "them from torch, np.random or random, and not from a generator of its "
-        "own": not steady,
-    }
-    flaws = [f"In {variant.name!r}, {flaw}." for flaw, there in found.items() if there]
-    return Examination(loss if steady else None, leaks, flaws)
-
-
-def same_loss(one: float, other: float) -> bool:
-    """Equal but for rounding, which varies with the number of threads."""
-    return bool(np.isclose(one, other, rtol=1e-5, equal_nan=True))
 
 
 def _differ(one: Tensor, other: Tensor) -> bool:
