@@ -9,7 +9,7 @@ import numpy as np
 
 from ffn_teach.experiments.support.real_model import provenance, readable
 from ffn_teach.lab import Subject, load_pretrained, load_subject, load_tokenizer
-from ffn_teach.lab.pretrained.loading import hide_spans
+from ffn_teach.lab.pretrained.windows import hide_spans
 from ffn_teach.lab.subject import SPANS
 from ffn_teach.probes import activation_stats
 from ffn_teach.probes.activations import DEFINITIONS

@@ -3,10 +3,9 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,21 +14,19 @@ from torch.nn import functional as F
 
 from ffn_teach._checks import check_integer, check_options, require
 from ffn_teach.lab.device import pick_device
-from ffn_teach.lab.pretrained import loading
-from ffn_teach.lab.text import read_text, reference_text
+from ffn_teach.lab.pretrained import windows
+from ffn_teach.lab.pretrained.loading import load_pretrained, load_tokenizer
+from ffn_teach.lab.text import given_text, names_a_file
 from ffn_teach.lab.transformer import TinyTransformer
 from ffn_teach.probes import Site, find_ffns, keep_top_k
 from ffn_teach.probes.batches import Batches, Feed, feeds, has_encoder, uncompiled
 from ffn_teach.probes.find import sites_of
-from ffn_teach.probes.find.dry_run import same
+from ffn_teach.probes.find.dry_run import noise, same
+from ffn_teach.probes.site import check_current
 from ffn_teach.probes.state import first_tensor, observing
 
-MAX_CHARACTERS = 5_000_000
-MIN_WORDS, MIN_TOKENS, LONGEST_PATH = 12, 16, 260
-MAX_UNKNOWN = 0.2
 NEXT_TOKEN = "next-token loss (nats)"
 SPANS = "loss on hidden spans (nats)"
-CONTINUATION = "loss on the second half of each window (nats)"
 CHANGE = "relative change in the output"
 
 
@@ -39,7 +36,8 @@ class Subject:
 
     Attributes:
         model: The model.
-        sites: Its FFNs that the batches reach. A text misses a vision tower's.
+        sites: Its FFNs that the batches reach. A text misses a vision tower's. After
+            an edit the probes refuse them, and :meth:`top_k_cost` finds the new ones.
         batches: The whole text, in windows that fit the model's context.
         measure: What :meth:`cost` measures, in words: a loss on a task that the model
             was trained for if one is known, or else how far its output moves.
@@ -47,6 +45,7 @@ class Subject:
         caveat: Empty, unless the loss shows that the model cannot do its task. Then
             a change in the loss means nothing: use :meth:`by_output`.
         tokenizer: What turned the text into tokens, if anything did.
+        naming: What was passed to :func:`~ffn_teach.probes.find_ffns`.
     """
 
     model: nn.Module = field(repr=False)
@@ -56,15 +55,15 @@ class Subject:
     note: str
     caveat: str = ""
     tokenizer: Any = field(default=None, repr=False)
+    naming: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def cost(self, change: Callable[[], AbstractContextManager] = nullcontext) -> float:
         """The measure over all batches, with the model inside ``with change():``."""
         if self.caveat:
             warnings.warn(self.caveat, stacklevel=2)
-        whole = {weight for site in self.sites for weight in site.parameters}
-        if self.measure == CHANGE and not whole <= {*self.model.parameters()}:
+        if self.measure == CHANGE and self._edited():
             raise ValueError(
-                "the model's FFNs have been replaced, so there is no earlier output to "
+                "the model's FFNs have been edited, so there is no earlier output to "
                 "measure a change from. Edit a copy, and compare the two outputs."
             )
         total = weight = 0.0
@@ -80,11 +79,16 @@ class Subject:
 
     def top_k_cost(self, share: float) -> float:
         """The measure when every token keeps only this share of each FFN's units."""
-        return self.cost(lambda: keep_top_k(self.model, share=share, sites=self.sites))
+        sites = self.sites
+        if self._edited():
+            found = find_ffns(self.model, **self.naming)
+            sites = _reached(self.model, found, self.batches, self.note)
+        return self.cost(lambda: keep_top_k(self.model, share=share, sites=sites))
 
     def split(self) -> tuple["Subject", "Subject"]:
         """The two halves of the text: one to choose an edit on, and one to score it."""
-        if not (half := len(self.batches) // 2):
+        half = len(self.batches) // 2
+        if not half:
             raise ValueError(
                 f"two halves need two windows, and there are {self.note}. Give a longer "
                 f"text, or a smaller context=."
@@ -96,26 +100,43 @@ class Subject:
         """The same subject, measured by how far its output moves. That needs no task."""
         return replace(self, measure=CHANGE, caveat="")
 
+    def _edited(self) -> bool:
+        try:
+            for site in self.sites:
+                check_current(site)
+        except ValueError:
+            return True
+        return False
+
     def _score(self, feed: Feed, output: Any) -> tuple[float, float]:
-        if self.measure in (SPANS, CONTINUATION):
+        got = _result(self.model, output)
+        if self.measure == SPANS:
             asked = feed.named["labels"].numel()
             return output.loss.item() * asked, asked
-        got = _result(output)
         if self.measure == NEXT_TOKEN:
-            ids = feed.args[0]
-            loss = F.cross_entropy(
-                got[0, :-1], ids[0, 1:].to(got.device), reduction="sum"
-            )
-            return loss.item(), ids.shape[1] - 1
+            ids = feed.args[0][0, 1:].to(got.device)
+            return F.cross_entropy(got[0, :-1], ids, reduction="sum").item(), len(ids)
         whole, real = feed.run_for_mask(self.sites[-1])
-        before = _result(whole)
+        before = _result(self.model, whole)
         if real is not None and real.shape == got.shape[:-1]:
             got, before = got[real], before[real]
         return (got - before).norm().item() ** 2, before.norm().item() ** 2
 
 
-def _result(output: Any) -> Tensor:
-    return first_tensor(getattr(output, "logits", output)).float()  # type: ignore[union-attr]
+def _result(model: nn.Module, output: Any) -> Tensor:
+    """The logits, or else the output's first tensor. Some models ban a token with -inf."""
+    result = first_tensor(getattr(output, "logits", output))
+    if result is None:
+        raise ValueError("the model returned no tensor")
+    if result.isnan().any() or result.isposinf().any():
+        halved = any(each.dtype == torch.float16 for each in model.parameters())
+        raise ValueError(
+            "the model overflows in float16, so its output is not finite. Load it with "
+            "dtype=torch.bfloat16 or dtype=torch.float32."
+            if halved
+            else "the model's output is not finite: look for NaN in its weights and inputs"
+        )
+    return result.float()
 
 
 def load_subject(
@@ -127,6 +148,7 @@ def load_subject(
     context: int = 512,
     seed: int = 0,
     device: str | torch.device | None = None,
+    dtype: torch.dtype | None = None,
     **naming: Any,
 ) -> Subject:
     """Get a model and a text ready for the probes.
@@ -140,157 +162,86 @@ def load_subject(
         inputs: Ready batches, in place of a text, for a model that reads none.
         context: The longest window, in tokens. The model's own limit also holds.
         seed: Which spans to hide from a T5 model. One that cannot fill them in, such
-            as Flan-T5, is asked to continue the text instead.
+            as Flan-T5, is measured by its output instead.
         device: Where a model given by name goes, as in :func:`load_pretrained`. A
             module stays where it is.
+        dtype: Its dtype, likewise. A model that overflows in it is refused.
         naming: Passed to :func:`~ffn_teach.probes.find_ffns`, for an unusual model.
     """
     check_options(naming, load_subject, find_ffns)
     check_integer("context", context, 4)
     require(text is None or inputs is None, "text", "a text", "None if inputs is given")
     words = given_text(text) if inputs is None else ""  # fail before any download
-    if isinstance(model, str | os.PathLike):
-        model = loading.load_pretrained(model, device)
-    elif device is not None and isinstance(model, nn.Module):
-        places = {weight.device.type for weight in model.parameters()}
-        allowed = (
-            f"None or where the module is, {places}: move it with model.to(device)"
-        )
-        require(pick_device(device).type in places, "device", device, allowed)
-    allowed = "a name, a folder or a module"
-    require(isinstance(model, nn.Module), "model", model, allowed)
+    model = _module(model, device, dtype)
     sites = sites_of(model, find_ffns(model, **naming))
-    source = getattr(model, "name_or_path", "")
+    source = getattr(getattr(model, "config", None), "name_or_path", "")
     if tokenizer is None and source and inputs is None:
-        tokenizer = loading.load_tokenizer(source)
-    length = min([context, *_limits(model, tokenizer)])
+        tokenizer = load_tokenizer(source)
+    length = windows.longest_window(model, tokenizer, context)
 
-    tasks: list[tuple[str, Sequence[Any]]]
+    measure = CHANGE
     if inputs is not None:
-        given = [feed.batch for feed in feeds(model, inputs)]
-        require(bool(given), "inputs", inputs, "at least one batch")
-        tasks, note = [(CHANGE, given)], "your own batches"
+        batches, note = (
+            [feed.batch for feed in feeds(model, inputs)],
+            "your own batches",
+        )
+        require(bool(batches), "inputs", inputs, "at least one batch")
     elif tokenizer is None:
-        tasks = [(CHANGE, _Vectors(model, sites[0], words, length))]
-        note = "one random vector for each character, as the module has no embedding"
+        batches = _vectors(model, sites[0], length)
+        note = f"{2 * length} random vectors, as the module cannot read a text"
     else:
-        windows, note = _windows(tokenizer, words, length)
-        tasks = _tasks(model, tokenizer, windows, seed)
-    if inputs is None:
-        note += f", from {_origin(text, words)}"
-    reached = _reached(model, sites, tasks[0][1], note)
-    if missed := [site.name for site in sites if site not in reached]:
+        ids, note = windows.windows_of(tokenizer, words, length)
+        measure, batches = _task(model, tokenizer, ids, seed)
+        origin = f"the file {text}" if text and names_a_file(text) else None
+        origin = origin or f"the text that begins {words[:30]!r}"
+        note += f", from {origin}" if text else ", from the book's reference text"
+    reached = _reached(model, sites, batches, note)
+    missed = [site.name for site in sites if site not in reached]
+    if missed:
         note += f". That leaves out {len(missed)} of its FFNs, such as {missed[0]}"
-
-    failed = []
-    for measure, batches in tasks:
-        if measure == NEXT_TOKEN and _looks_ahead(model, batches[0]):
-            measure = CHANGE
-        subject = Subject(model, reached, batches, measure, note, tokenizer=tokenizer)
-        if not (failure := _failure(subject)):
-            return subject
-        failed.append(replace(subject, caveat=failure))
-        note += f". {failure}. It is set another task"
-    return failed[0]
+    return _checked(
+        Subject(model, reached, batches, measure, note, "", tokenizer, naming)
+    )
 
 
-def given_text(text: str | os.PathLike[str] | None) -> str:
-    """The text that :func:`load_subject` reads for this argument."""
-    if text is None:
-        return reference_text()
+def _module(model: Any, device: Any, dtype: torch.dtype | None) -> nn.Module:
+    if isinstance(model, str | os.PathLike):
+        return load_pretrained(model, device, dtype)
     require(
-        isinstance(text, str | os.PathLike), "text", type(text), "a string or a path"
+        isinstance(model, nn.Module), "model", model, "a name, a folder or a module"
     )
-    if _names_a_file(text):
-        if Path(text).expanduser().is_dir():
-            raise FileNotFoundError(f"there is no such file: {text} is a folder")
-        text = read_text(Path(text))
-    elif isinstance(text, str) and text.strip() and _too_short(text):
-        raise FileNotFoundError(
-            f"there is no such file: {text!r}, in {Path.cwd()}. As the text itself, one "
-            f"line of under {MIN_WORDS} words is too short, unless a line break ends it."
-        )
-    if not (text := str(text).strip()):
-        raise ValueError("the text is empty")
-    if len(text) > MAX_CHARACTERS:
+    places = {weight.device.type for weight in model.parameters()}
+    dtypes = {weight.dtype for weight in model.parameters()}
+    allowed = "None or the module's own, {}: change that with model.to()"
+    there = device is None or pick_device(device).type in places
+    require(there, "device", device, allowed.format(places))
+    require(dtype is None or dtype in dtypes, "dtype", dtype, allowed.format(dtypes))
+    return model
+
+
+def _vectors(model: nn.Module, site: Site, length: int) -> list[Any]:
+    """Two windows for a module that takes vectors, such as a single block."""
+    if any(isinstance(module, nn.Embedding) for module in model.modules()):
         raise ValueError(
-            f"the text has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}"
+            f"{type(model).__name__} reads token ids, so pass tokenizer=, a function "
+            f"from text to ids"
         )
-    return text
+    attention = getattr(site.module, "self_attn", None)
+    shape = (1, length) if getattr(attention, "batch_first", True) else (length, 1)
+    return list(noise(2, *shape, site.d_model, seed=0).to(site.parameters[0].dtype))
 
 
-def _names_a_file(text: object) -> bool:
-    return not isinstance(text, str) or os.path.isfile(os.path.expanduser(text))
-
-
-def _too_short(text: str) -> bool:
-    """Whether it is no more than a file's name could be, or lies in a folder."""
-    in_folder = os.path.isdir(os.path.dirname(os.path.expanduser(text.strip(" \"'"))))
-    brief = len(text) < LONGEST_PATH and len(text.split()) < MIN_WORDS
-    return "\n" not in text and (brief or in_folder)
-
-
-def _origin(text: object, words: str) -> str:
-    if text is None:
-        return "the book's reference text"
-    return (
-        f"the file {text}"
-        if _names_a_file(text)
-        else f"the text that begins {words[:30]!r}"
-    )
-
-
-def _limits(model: nn.Module, tokenizer: Any) -> Iterator[int]:
-    config = getattr(model, "config", None)
-    config = getattr(config, "text_config", config)
-    limits = [
-        getattr(model, "context", None),
-        getattr(config, "max_position_embeddings", None),
-        getattr(config, "max_seq_len", None),  # MPT's
-        getattr(tokenizer, "model_max_length", None),
-    ]
-    return (limit for limit in limits if isinstance(limit, int) and limit > 0)
-
-
-def _windows(tokenizer: Any, text: str, length: int) -> tuple[list[Tensor], str]:
-    """The whole text's token ids, and a note on them."""
-    if hasattr(tokenizer, "model_max_length"):
-        windows = loading.token_windows(tokenizer, text, length)
-    else:
-        windows = list(torch.as_tensor(tokenizer(text)).reshape(1, -1).split(length, 1))
-    if (count := sum(window.numel() for window in windows)) < MIN_TOKENS:
-        raise ValueError(
-            f"the text is too short to measure: {text[:80]!r} makes {count} tokens, and "
-            f"it must make at least {MIN_TOKENS}"
-        )
-    note = f"{count:,} tokens, in windows of up to {length}"
-    unknown = getattr(tokenizer, "unk_token_id", None)
-    if unknown in (None, getattr(tokenizer, "eos_token_id", None)):  # GPT-2 has none
-        return windows, note
-    share = sum(int((window == unknown).sum()) for window in windows) / count
-    if share > MAX_UNKNOWN:
-        raise ValueError(
-            f"{share:.0%} of the text's tokens are unknown to the model, so the results "
-            f"would describe {tokenizer.unk_token}. Choose a text in a language that it "
-            f"reads, or another model."
-        )
-    if share:
-        note += f", {share:.1%} of them unknown to the model"
-    return windows, note
-
-
-def _tasks(
-    model: nn.Module, tokenizer: Any, windows: list[Tensor], seed: int
-) -> list[tuple[str, Sequence[Any]]]:
-    """The measures that the model may have been trained for, each with its batches."""
+def _task(
+    model: nn.Module, tokenizer: Any, ids: list[Tensor], seed: int
+) -> tuple[str, list[Any]]:
+    """The measure that suits this kind of model, with its batches."""
     generates = getattr(model, "can_generate", lambda: False)()
     if not has_encoder(model):
         causal = generates or isinstance(uncompiled(model), TinyTransformer)
-        return [(NEXT_TOKEN if causal else CHANGE, windows)]
-    if not generates or not loading.has_sentinels(tokenizer):
-        return [(CHANGE, [{"input_ids": w, "decoder_input_ids": w} for w in windows])]
-    spans = [loading.hide_spans(ids, tokenizer, seed) for ids in windows]
-    return [(SPANS, spans), (CONTINUATION, [*map(loading.second_half, windows)])]
+        return NEXT_TOKEN if causal else CHANGE, ids
+    if generates and windows.has_sentinels(tokenizer):
+        return SPANS, [windows.hide_spans(each, tokenizer, seed) for each in ids]
+    return CHANGE, [{"input_ids": each, "decoder_input_ids": each} for each in ids]
 
 
 def _reached(
@@ -307,7 +258,7 @@ def _reached(
                 Feed(model, batch).run()
                 if len(ran) == len(sites) or isinstance(batch, Tensor):
                     break
-    except Exception as error:
+    except Exception as error:  # a model may refuse a batch in any way
         raise ValueError(
             f"{type(model).__name__} does not run on {note}: {error}. Pass inputs= "
             f"with a batch that it takes, or a smaller context=."
@@ -317,53 +268,32 @@ def _reached(
     return [site for site in sites if site.module in ran]
 
 
-def _looks_ahead(model: nn.Module, ids: Tensor) -> bool:
-    """Whether a token's logits depend on the next, which makes guessing it no task."""
-    ids = ids[:, :8]
-    other = torch.cat([ids[:, :-1], (ids[:, -1:] - 1).abs()], dim=1)
-    with observing(model):
-        a, b = (_result(Feed(model, each).run())[:, :-1] for each in [ids, other])
-    exact = all(p.dtype.itemsize > 2 for p in model.parameters())
-    return not same(a, b, 1e-3 if exact else 0.05)
+def _checked(subject: Subject) -> Subject:
+    """Run the model, to see that its output is finite and that it can do its task."""
+    model, first = subject.model, subject.batches[0]
 
+    def output(batch: Any) -> Tensor:
+        with observing(model):
+            return _result(model, Feed(model, batch).run())
 
-def _failure(subject: Subject) -> str:
-    """What is wrong with the model's loss on the first few windows, if anything."""
+    blind = math.log(output(first).shape[-1])
     if subject.measure == CHANGE:
-        return ""
-    with observing(subject.model):
-        logits = _result(Feed(subject.model, subject.batches[0]).run())
+        return subject
+    if subject.measure == NEXT_TOKEN:  # which is no task for a model that can see it
+        ids = first[:, :8]
+        other = torch.cat([ids[:, :-1], (ids[:, -1:] - 1).abs()], dim=1)
+        exact = all(each.dtype.itemsize > 2 for each in model.parameters())
+        if not same(
+            output(ids)[:, :-1], output(other)[:, :-1], 1e-3 if exact else 0.05
+        ):
+            return subject.by_output()
     loss = replace(subject, batches=subject.batches[:4]).cost()
-    if loss < 0.9 * (blind := math.log(logits.shape[-1])):
-        return ""
-    return (
+    if loss < 0.9 * blind:
+        return subject
+    failure = (
         f"Its {subject.measure.removesuffix(' (nats)')} is {loss:.1f}, and a blind guess "
         f"gets {blind:.1f}: it cannot do that task on this text, so that loss shows nothing"
     )
-
-
-class _Vectors(Sequence[Tensor]):
-    """A text as one random vector for each character, made a window at a time."""
-
-    def __init__(self, model: nn.Module, site: Site, text: str, length: int) -> None:
-        if any(isinstance(module, nn.Embedding) for module in model.modules()):
-            raise ValueError(
-                f"{type(model).__name__} reads token ids, so pass tokenizer=, a "
-                f"function from text to ids"
-            )
-        self.places = {character: n for n, character in enumerate(sorted(set(text)))}
-        generator = torch.Generator().manual_seed(0)
-        table = torch.randn(len(self.places), site.d_model, generator=generator)
-        self.table, self.text = table.to(site.parameters[0].dtype), text
-        self.starts = range(0, len(text), length)
-        attention = getattr(site.module, "self_attn", None)
-        self.batch_dim = 0 if getattr(attention, "batch_first", True) else 1
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return [self[n] for n in range(len(self))[index]]
-        window = self.text[self.starts[index] : self.starts[index] + self.starts.step]
-        return self.table[[*map(self.places.get, window)]].unsqueeze(self.batch_dim)
+    if subject.measure == NEXT_TOKEN:
+        return replace(subject, caveat=failure)
+    return replace(subject.by_output(), note=f"{subject.note}. {failure}")

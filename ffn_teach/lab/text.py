@@ -22,6 +22,9 @@ from ffn_teach.lab.transformer import PLAIN_FFN, TinyTransformer
 from ffn_teach.layers.mechanics.building import MakeFFN
 
 MAX_FILE_BYTES = 200_000_000
+MAX_CHARACTERS = 5_000_000  # of a text for the probes
+SHORTEST_LINE = 32  # in bytes, which measure every script about alike
+LIKE_A_PATH = r"^(~|\.{0,2}/|\w:\\)|\.[a-z]{1,5}$|^[!-~]+$"  # the last has no space
 PIECES = 100
 LINE_END = r"\r\n?|[\v\f\x1c-\x1e\x85\u2028\u2029]"  # those of str.splitlines
 
@@ -45,6 +48,40 @@ def reference_text() -> str:
     """Six short paragraphs of English, written by a language model for this book."""
     file = resources.files("ffn_teach.lab") / "reference-text.txt"
     return file.read_text(encoding="utf-8").strip()
+
+
+def given_text(text: str | os.PathLike[str] | None) -> str:
+    """The text that :func:`load_subject` reads for this argument."""
+    if text is None:
+        return reference_text()
+    allowed = "a string or a path"
+    require(isinstance(text, str | os.PathLike), "text", type(text), allowed)
+    if names_a_file(text):
+        text = read_text(text)
+    elif not isinstance(text, str) or _could_be_a_path(text):
+        raise FileNotFoundError(
+            f"there is no such file: {str(text)!r}, in {Path.cwd()}. If it is the text "
+            f"itself, end it with a line break, as it could be a file's name."
+        )
+    text = text.strip()
+    if not text:
+        raise ValueError("the text is empty")
+    allowed = f"at most {MAX_CHARACTERS:,} characters"
+    require(len(text) <= MAX_CHARACTERS, "the text's length", len(text), allowed)
+    return text
+
+
+def names_a_file(text: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(os.path.expanduser(text))
+
+
+def _could_be_a_path(text: str) -> bool:
+    name = text.strip(" \"'")
+    if not name or "\n" in name or len(name) > 260:
+        return False
+    in_a_folder = os.path.isdir(os.path.dirname(name))
+    short = len(name.encode()) < SHORTEST_LINE
+    return short or in_a_folder or bool(re.search(LIKE_A_PATH, name))
 
 
 def distinct_paragraphs(text: str) -> str:

@@ -60,10 +60,6 @@ def test_a_hub_name(hub):
         ({"model_type": "mixtral", "num_local_experts": 10**9}, "to 65536"),
         (TWO | {"num_experts_per_tok": 5}, "with 2 experts.*got 5"),
         (TWO | {"num_experts_per_tok": 0}, "with 2 experts.*got 0"),
-        (
-            {"model_type": "mixtral", "num_local_expert": 4},
-            "'num_local_expert'.*'num_local_experts'",
-        ),
         ("[1]", "a JSON object"),
     ],
 )
@@ -113,3 +109,8 @@ def test_a_class_label_is_not_taken_for_a_size():
     fields["id2label"] = dict(enumerate(labels))
     fields["label2id"] = {label: n for n, label in enumerate(labels)}
     assert load_architecture(fields).config.num_labels == 1201
+
+
+def test_a_speech_model_keeps_its_encoder_and_funnel_can_be_built():
+    assert load_architecture({"model_type": "whisper"}).model.encoder
+    assert type(load_architecture({"model_type": "funnel"})).__name__ == "FunnelModel"

@@ -33,6 +33,9 @@ def test_a_mixture_is_counted_as_by_hand(tmp_path):
         "in_experts": 12 * expert,
         "in_embeddings": 2 * 3200,
         "in_lookup": 3200,
+        "in_towers": 0,
+        "unread": [],
+        "unknown_fields": [],
     }
 
 
@@ -54,9 +57,78 @@ def test_each_column_follows_the_config(family, fields, expected):
     assert {key: found[key] for key in expected} == expected
 
 
-def test_a_model_with_no_ffn_is_refused():
-    with pytest.raises(ValueError, match="no feed-forward network"):
-        describe_architecture({"model_type": "mamba", "num_hidden_layers": 1})
+@pytest.fixture
+def printed(tmp_path, capsys):
+    def command(**fields):
+        (tmp_path / "config.json").write_text(json.dumps(fields))
+        main([str(tmp_path)])
+        return capsys.readouterr().out
+
+    return command
+
+
+def test_a_model_with_no_ffn_gets_its_total(printed):
+    fields = {"model_type": "mamba", "num_hidden_layers": 1}
+    found = describe_architecture(fields)
+    assert (
+        found["d_ff"] is None and found.keys() == describe_architecture(DEEPSEEK).keys()
+    )
+    assert f"none\nparameters      {found['parameters']:,}\n" in printed(**fields)
+
+
+def test_ffns_that_cannot_be_read_are_named_beside_the_total(printed):
+    fields = {"model_type": "longcat_flash"}
+    found, text = describe_architecture(fields), printed(**fields)
+    assert (round(found["parameters"] / 1e9, 2), found["active"]) == (560.66, None)
+    assert found["unread"] == [f"model.layers.{n}.mlp" for n in range(28)]
+    assert "560,664,958,976" in text and "cannot be read: model.layers.0.mlp" in text
+    assert "ignore" not in text and "FLOPs a token" not in text
+
+
+def test_a_tower_is_named_and_left_out_of_the_language_model(printed):
+    text = SIZES | {"model_type": "llama"}
+    fields = dict(model_type="llava", text_config=text)
+    fields["vision_config"] = dict(model_type="clip_vision_model", num_hidden_layers=3)
+    whole, alone = describe_architecture(fields), describe_architecture(text)
+    towers = whole["in_towers"]
+    assert towers > 0
+    assert whole == alone | {
+        "in_towers": towers,
+        "parameters": alone["parameters"] + towers,
+    }
+    assert "in model.vision_tower\n" in printed(**fields)
+    assert "in model.multi_modal_projector\n" in printed(**fields)
+
+
+def test_an_encoder_that_reads_text_is_no_tower():
+    found = describe_architecture(
+        dict(model_type="t5gemma", encoder=SIZES, decoder=SIZES)
+    )
+    assert (found["layers"], found["in_towers"]) == (4, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "layers", "active"),
+    [("qwen4_moe", 40, 4.18), ("glm5_next", 45, 17.38), ("glm5_next_text", 45, 17.38)],
+)
+def test_the_language_model_of_one_that_also_sees(family, layers, active):
+    found = describe_architecture({"model_type": family})
+    assert (found["layers"], round(found["active"] / 1e9, 2)) == (layers, active)
+
+
+def test_a_block_counts_each_time_that_it_runs(printed):
+    sizes = dict(hidden_size=768, intermediate_size=3072, num_attention_heads=12)
+    text = printed(model_type="albert", **sizes)
+    block, ffn, others = 7_087_872, 4_722_432, 129 * 768 + 769 * 768 + 256
+    assert f"{block:,} parameters, 12 times" in text
+    assert f"{2 * (12 * block + others):,}, of which {24 * ffn:,} in FFNs" in text
+    assert "run again" not in printed(**DEEPSEEK)
+
+
+def test_a_misspelt_field_is_listed():
+    found = describe_architecture(DEEPSEEK | {"n_routed_expert": 4})
+    assert found["unknown_fields"] == ["n_routed_expert"]
 
 
 def test_a_shared_expert_is_told_from_the_routed_ones_when_all_are_chosen():

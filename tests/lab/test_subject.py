@@ -1,3 +1,5 @@
+import math
+import re
 import shutil
 
 import nbclient
@@ -15,10 +17,12 @@ from ffn_teach.lab import (
     TinyTransformer,
     describe_architecture,
     load_architecture,
+    load_pretrained,
     load_subject,
     subject,
+    text,
 )
-from ffn_teach.probes import activation_stats, peak_bytes
+from ffn_teach.probes import activation_stats
 from ffn_teach.surgery import prune_model
 from tests.helpers import FLAN_T5, ROOT, T5, assert_close
 from tests.probes.models import snapshot, tiny
@@ -87,7 +91,11 @@ def test_our_small_model():
         ("bert", transformers.AutoModel, subject.CHANGE),
         ("bert", transformers.AutoModelForCausalLM, subject.CHANGE),  # it looks ahead
         ("t5", transformers.AutoModel, subject.CHANGE),
-        ("t5", transformers.AutoModelForSeq2SeqLM, subject.SPANS),
+        (
+            "t5",
+            transformers.AutoModelForSeq2SeqLM,
+            subject.CHANGE,
+        ),  # it is no good at gaps
         ("mixtral", transformers.AutoModelForCausalLM, subject.NEXT_TOKEN),
     ],
 )
@@ -101,7 +109,7 @@ def test_each_kind_of_model_gets_a_measure(tokenizer, family, auto, measure):
 def test_a_module_that_reads_vectors_or_images():
     layer = load_subject(nn.TransformerEncoderLayer(8, 2, 16), "前馈 <b>\n")
     assert "random vector" in layer.note
-    assert layer.batches[0].shape == (6, 1, 8)
+    assert layer.batches[0].shape == (512, 1, 8)
     images = load_subject(tiny("vit"), inputs={"pixel_values": torch.rand(2, 3, 8, 8)})
     for loaded in (layer, images):
         assert loaded.top_k_cost(1.0) == 0 < loaded.top_k_cost(0.1)
@@ -110,12 +118,12 @@ def test_a_module_that_reads_vectors_or_images():
 def test_bad_input_names_its_cause(folder, tmp_path, monkeypatch):
     tiny("gpt2").save_pretrained(tmp_path / "bare")
     (tmp_path / "empty").mkdir()
-    monkeypatch.setattr(subject, "MAX_CHARACTERS", 1000)
-    for model, text, message in [
+    monkeypatch.setattr(text, "MAX_CHARACTERS", 1000)
+    for model, words, message in [
         (folder, "", "text is empty"),
         (folder, " \r\n ", "text is empty"),
         (folder, "the cat\n", "too short.*makes 2 tokens"),
-        (folder, "cat " * 300, "limit is 1,000"),
+        (folder, "cat " * 300, "at most 1,000"),
         ("", TEXT, "name is empty"),
         ("./nowhere", TEXT, "no folder"),
         ("not a valid name", TEXT, "could not load the model 'not a valid name'"),
@@ -127,7 +135,7 @@ def test_bad_input_names_its_cause(folder, tmp_path, monkeypatch):
         (42, TEXT, "a name, a folder or a module"),
     ]:
         with pytest.raises(ValueError, match=message):
-            load_subject(model, text)
+            load_subject(model, words)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +149,11 @@ def test_bad_input_names_its_cause(folder, tmp_path, monkeypatch):
             "notes",
             "讲义",
         ],
-        *['"here.txt"', "here.txt ", "folder", "folder/" + "a long name " * 30],
+        *['"here.txt"', "here.txt ", "folder", "folder/" + "a long name " * 9],
+        *[
+            "我的讲义：第一章 前馈网络，最后的版本.txt",
+            "data/2024/interviews/all_of_them/final",
+        ],
     ],
 )
 def test_a_missing_file_is_not_read_as_a_text(path, tmp_path, monkeypatch):
@@ -151,6 +163,22 @@ def test_a_missing_file_is_not_read_as_a_text(path, tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError, match=r"no such file.*line break"):
         subject.given_text(path)
     assert subject.given_text(path + "\n") == path.strip()
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "前馈网络对每个词元单独计算，先把向量变宽，再把它变回原来的长度。" * 3,
+        "フィードフォワード層は、各トークンを別々に処理します。",
+        "โครงข่ายประมวลผลแต่ละโทเค็นแยกกัน",
+        "Donaudampfschifffahrtsgesellschaft sucht Kapitäne und/oder Matrosen.",
+    ],
+)
+def test_a_pasted_line_in_any_script_is_a_text(pasted):
+    loaded = load_subject(
+        TinyTransformer(256), pasted, tokenizer=lambda s: [*s.encode()]
+    )
+    assert sum(each.numel() for each in loaded.batches) == len(pasted.encode())
 
 
 def test_the_note_says_what_was_read(folder, tmp_path):
@@ -167,6 +195,8 @@ def test_an_edit_is_chosen_on_one_half_and_scored_on_the_other(folder):
     before = held_out.cost()
     prune_model(whole.model, seen.batches, keep=0.1)
     assert held_out.cost() != before
+    again = load_subject(whole.model, TEXT).split()[1]
+    assert held_out.top_k_cost(0.01) == again.top_k_cost(0.01) != held_out.cost()
     with pytest.raises(ValueError, match="no earlier output"):
         held_out.by_output().cost()
     with pytest.raises(ValueError, match="two windows"):
@@ -180,6 +210,41 @@ def test_a_name_goes_to_the_device_and_a_module_stays(folder, device):
     assert load_subject(loaded.model.cpu(), TEXT).model.device.type == "cpu"
     with pytest.raises(ValueError, match="device must be"):
         load_subject(folder, TEXT, device="abacus")
+
+
+def test_an_overflow_in_float16_is_refused_and_another_dtype_mends_it(folder, tmp_path):
+    loud = load_subject(folder, TEXT)
+    with torch.no_grad():
+        for weight in loud.model.transformer.h[0].mlp.parameters():
+            weight.normal_(std=500)
+    loud.model.save_pretrained(tmp_path)
+    options = dict(tokenizer=loud.tokenizer, device="cpu")
+    with pytest.raises(ValueError, match=r"overflows in float16.*dtype=torch.bfloat16"):
+        load_subject(tmp_path, TEXT, dtype=torch.float16, **options)
+    loaded = load_subject(tmp_path, TEXT, dtype=torch.bfloat16, **options)
+    assert loaded.model.dtype == torch.bfloat16 and math.isfinite(
+        loaded.top_k_cost(0.5)
+    )
+    loaded.model.half()  # as if only a later window overflowed
+    with pytest.raises(ValueError, match="overflows in float16"):
+        loaded.top_k_cost(0.5)
+    with pytest.raises(ValueError, match="dtype must be None or the module's own"):
+        load_subject(loaded.model, TEXT, dtype=torch.float32, **options)
+
+
+def test_a_folder_of_adapters_says_how_to_open_it(folder, tmp_path):
+    peft = pytest.importorskip("peft")
+    lora = peft.LoraConfig(
+        target_modules=["c_fc"], fan_in_fan_out=True, init_lora_weights=False
+    )
+    adapted = peft.get_peft_model(load_pretrained(folder, "cpu"), lora).eval()
+    adapted.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="PEFT's adapters") as refusal:
+        load_subject(tmp_path, TEXT)
+    advice = re.search(r"with (peft\..*\)), and", str(refusal.value))[1]
+    opened = eval(advice, {"peft": peft, "load_pretrained": load_pretrained})
+    costs = [load_subject(each, TEXT).cost() for each in [opened, adapted, folder]]
+    assert costs[0] == pytest.approx(costs[1]) != costs[2]
 
 
 def test_unknown_tokens_are_reported_or_refused(folder):
@@ -207,17 +272,6 @@ def test_every_token_is_read_whatever_the_tokenizer_would_cut(tokenizer):
     model, by_byte = tiny("t5", vocab_size=384), transformers.ByT5Tokenizer()
     batches = load_subject(model, TEXT, tokenizer=by_byte, context=64).batches
     assert "".join(by_byte.decode(b["input_ids"][0, :-1]) for b in batches) == TEXT
-
-
-def test_a_long_text_for_a_bare_layer_takes_no_more_memory():
-    layer = nn.Sequential(nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 64))
-    short, long = (
-        peak_bytes(lambda n=n: load_subject(layer, TEXT * n).batches[-1])
-        for n in (2, 999)
-    )
-    assert short == long
-    loaded = load_subject(layer, TEXT * 3)
-    assert activation_stats(layer, loaded.batches)[0].tokens == 3 * len(TEXT)
 
 
 def test_a_model_that_cannot_do_its_task_says_so(folder):
@@ -258,16 +312,17 @@ def test_a_file_or_damaged_weights_name_their_cause(folder, tmp_path):
 
 
 @pytest.mark.hub
-def test_flan_t5_is_set_a_task_that_it_can_do(hub):
+def test_flan_t5_cannot_fill_gaps_so_its_output_is_measured(hub):
     loaded = load_subject(hub(FLAN_T5))
-    assert (loaded.measure, loaded.caveat) == (subject.CONTINUATION, "")
+    assert (loaded.measure, loaded.caveat) == (subject.CHANGE, "")
     assert "hidden spans" in loaded.note
-    assert loaded.cost() < 5 < loaded.top_k_cost(0.01)
+    assert loaded.cost() == 0 < loaded.top_k_cost(0.01)
 
 
 @pytest.mark.hub
 def test_t5s_hidden_spans_put_the_text_back_together(hub):
     loaded = load_subject(hub(T5), TEXT)
+    assert loaded.measure == subject.SPANS
     (batch,) = loaded.batches
     shown, asked = batch["input_ids"][0].tolist(), batch["labels"][0, :-1].tolist()
     for sentinel in [token for token in asked if token >= 32000]:

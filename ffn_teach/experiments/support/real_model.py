@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ffn_teach._extras import need
 from ffn_teach.lab import passages
-from ffn_teach.lab.subject import MAX_UNKNOWN
+from ffn_teach.lab.pretrained.windows import MAX_UNKNOWN
 
 PASSAGE_TOKENS = 256
 

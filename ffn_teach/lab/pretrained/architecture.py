@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +13,6 @@ from ffn_teach._checks import check_integer, require
 from ffn_teach._extras import need
 from ffn_teach.lab.pretrained.config import (
     check_limits,
-    check_spelling,
     config_from,
     load_config,
     summary,
@@ -43,9 +41,8 @@ def load_architecture(
             of its ``model_type``.
 
     Raises:
-        ValueError: For a field that looks misspelt, a top-k above the number of
-            experts, or more than 1,000 layers, 65,536 experts, 40,000 modules or a
-            width of 2²⁰.
+        ValueError: For a top-k above the number of experts, or more than 1,000 layers,
+            65,536 experts, 40,000 modules or a width of 2²⁰.
     """
     transformers = need("transformers", "models")
     config = load_config(source) if isinstance(source, str | os.PathLike) else source
@@ -55,8 +52,6 @@ def load_architecture(
     require(
         isinstance(config, transformers.PretrainedConfig), "source", source, allowed
     )
-    if not isinstance(source, str) or Path(source).expanduser().exists():
-        check_spelling(config)  # the hub's are as their models were trained
     return skeleton(config)
 
 
@@ -65,7 +60,7 @@ def skeleton(config: Any) -> nn.Module:
     check_limits(config.to_dict())
     layers = getattr(config.get_text_config(), "num_hidden_layers", 1)
     check_integer("the config's num_hidden_layers", layers, 1)
-    built = count()
+    transformers, built = need("transformers", "models"), count()
 
     def limit(*_: Any) -> None:
         if next(built) > MAX_MODULES:
@@ -73,10 +68,18 @@ def skeleton(config: Any) -> nn.Module:
 
     try:
         with torch.device("meta"), register_module_module_registration_hook(limit):
-            model = class_for(need("transformers", "models"), config)(config).eval()
+            model = class_for(transformers, config)(config).eval()
     except Exception as error:  # each family finds a bad config in its own way
         problem = f"transformers cannot build a {config.model_type} from this config"
         raise ValueError(f"{problem}: {summary(error)}") from error
+    # The text half of a model that also sees may have no class with the whole one's head.
+    whole = config.model_type.removesuffix("_text")
+    seeing = transformers.models.auto.modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    if whole in seeing and not (config.architectures or model.can_generate()):
+        table = model.get_input_embeddings().weight
+        model.lm_head = nn.Linear(*table.shape[::-1], bias=False, device="meta")
+        if getattr(config, "tie_word_embeddings", False):
+            model.lm_head.weight = table
     for router in model.modules():
         scores = getattr(router, "weight", None)
         experts = len(scores) if isinstance(scores, nn.Parameter) else None
@@ -94,9 +97,11 @@ def class_for(transformers: Any, config: Any) -> Any:
     heads = [
         transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
         transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+        transformers.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING,
     ]
     # An encoder such as BERT has a causal class too, but was not published as one.
     if type(config) not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
         heads.append(transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
     known = (each for each in heads if type(config) in each)
-    return next(known, transformers.MODEL_MAPPING)[type(config)]
+    found = next(known, transformers.MODEL_MAPPING)[type(config)]
+    return found[0] if isinstance(found, tuple) else found  # Funnel has two

@@ -1,7 +1,6 @@
-"""Reading a model's config, and refusing one that would give a wrong count or no end."""
+"""Reading a model's config, and refusing one that would take no end of time to build."""
 
 import copy
-import difflib
 import json
 import os
 import re
@@ -34,13 +33,21 @@ def load_config(name: str | os.PathLike[str]) -> Any:
         return config_from(read_fields(file))
     if not file.is_dir() and file.suffix == ".json":
         raise ValueError(f"there is no such file: {str(name)!r}")
-    if Path(source := source_of(name)).is_dir():
-        if not (file / "config.json").is_file():
-            raise ValueError(
-                f"could not load the model {str(name)!r}: it has no config.json. Give a "
-                f"folder written by save_pretrained."
-            )
+    source = source_of(name)
+    if (file / "config.json").is_file():
         return config_from(read_fields(file / "config.json"))
+    if (file / "adapter_config.json").is_file():
+        base = read_fields(file / "adapter_config.json").get("base_model_name_or_path")
+        raise ValueError(
+            f"{file} holds PEFT's adapters, without the model that they adapt. Open it "
+            f"with peft.PeftModel.from_pretrained(load_pretrained({base or '...'!r}), "
+            f"{source!r}), and pass on that module."
+        )
+    if file.is_dir():
+        raise ValueError(
+            f"could not load the model {str(name)!r}: it has no config.json. Give a "
+            f"folder written by save_pretrained."
+        )
     try:
         with without_widgets():
             fields, _ = transformers.PretrainedConfig.get_config_dict(source)
@@ -50,6 +57,10 @@ def load_config(name: str | os.PathLike[str]) -> Any:
             f"network, or give a folder written by save_pretrained. transformers "
             f"said: {summary(error)}"
         ) from error
+    if not fields:
+        raise ValueError(
+            f"{source!r} has no config.json: it may hold only PEFT's adapters"
+        )
     return config_from(fields)
 
 
@@ -76,7 +87,8 @@ def summary(error: Exception) -> str:
 
 
 def read_fields(file: Path) -> dict[str, Any]:
-    if (size := file.stat().st_size) > MAX_CONFIG_BYTES:
+    size = file.stat().st_size
+    if size > MAX_CONFIG_BYTES:
         raise ValueError(
             f"{file} has {size:,} bytes, and a config has at most {MAX_CONFIG_BYTES:,}. "
             f"Give the config.json that lies beside the weights."
@@ -84,12 +96,8 @@ def read_fields(file: Path) -> dict[str, Any]:
     try:
         fields = json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"{file} is not a valid JSON file: {summary(error)}"
-        ) from error
-    require(
-        isinstance(fields, dict), f"{file}", type(fields), "a JSON object of fields"
-    )
+        raise ValueError(f"{file} is not a valid JSON file: {error}") from error
+    require(isinstance(fields, dict), str(file), type(fields), "a JSON object")
     return fields
 
 
@@ -129,34 +137,13 @@ def check_limits(fields: Mapping[str, Any]) -> None:
             require(small, f"the config's {key}", number, f"from 1 to {most}")
 
 
-def check_spelling(config: Any) -> None:
-    """Refuse a size that the family never reads, if it is nearly the name of a default."""
-    for part, key, usual in unused_fields(config):
-        value = getattr(part, key)
-        sizes = [
-            k
-            for k, v in usual.items()
-            if isinstance(v, int | None) and getattr(part, k, 0) == v
-        ]
-        for meant in difflib.get_close_matches(key, sizes, n=1, cutoff=0.85):
-            if (
-                isinstance(value, int)
-                and value != usual[meant]
-                and not key.endswith("_id")
-            ):
-                raise ValueError(
-                    f"a {part.model_type} config has no field {key!r}, so {meant!r} "
-                    f"would stay at its default of {usual[meant]}. Rename it, or take it out."
-                )
-
-
-def unused_fields(config: Any) -> Iterator[tuple[Any, str, dict[str, Any]]]:
-    """Each field that its family does not declare, with its config and the defaults."""
-    usual = vars(config)
-    with suppress(Exception):  # one that joins two models has no defaults
+def unknown_fields(config: Any) -> Iterator[str]:
+    """The fields that its family does not declare. One may be a misspelt size."""
+    usual, errors = vars(config), need("huggingface_hub.errors", "models")
+    with suppress(ValueError, errors.StrictDataclassError):  # a few have no defaults
         usual = vars(type(config)())
     for key, value in vars(config).items():
         if hasattr(value, "model_type"):
-            yield from unused_fields(value)
+            yield from unknown_fields(value)
         elif key not in [*usual, *READ_BY_ALL] and not key.startswith("_"):
-            yield config, key, usual
+            yield key

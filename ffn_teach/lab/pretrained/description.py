@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +11,8 @@ from torch import nn
 
 from ffn_teach._checks import check_options
 from ffn_teach.lab.pretrained.architecture import load_architecture
-from ffn_teach.probes import Site, count_parameters, find_ffns
-from ffn_teach.probes.find import sites_of
+from ffn_teach.lab.pretrained.config import unknown_fields
+from ffn_teach.probes import Site, UnknownFFNError, count_parameters, find_ffns
 from ffn_teach.probes.state import Overhear
 
 # The first pattern that fits gives the name.
@@ -22,12 +22,22 @@ ACTIVATIONS = {
     "silu|swish": "SiLU",
     "relu": "ReLU",
 }
+OF_FFNS = ["layers", "moe_layers", "d_model", "d_ff", "dense_d_ff", "gated", "experts"]
+OF_FFNS += [
+    "activation",
+    "top_k",
+    "shared",
+    "router",
+    "active",
+    "in_ffns",
+    "in_experts",
+]
 
 
 def describe_architecture(
     source: str | os.PathLike[str] | Mapping[str, Any] | Any, **naming: Any
 ) -> dict[str, Any]:
-    """Count a model from its config alone, and describe its largest FFN.
+    """Count a language model from its config alone, and describe its largest FFN.
 
     ::
 
@@ -42,28 +52,79 @@ def describe_architecture(
         them. ``d_model``, ``d_ff``, ``gated``, ``activation``, ``experts``, ``top_k``
         and ``router`` are the largest one's, and ``shared`` is the size of its shared
         experts, in routed experts. ``dense_d_ff`` is the width of the dense FFNs, or 0
-        if there are none. The rest count parameters: ``parameters`` (all),
-        ``active`` (all but the experts that a token skips), ``in_ffns``,
-        ``in_experts`` (the routed ones), ``in_embeddings`` (with the output matrix)
-        and ``in_lookup`` (the tables of which a token reads only a row).
+        if there are none. These count parameters: ``parameters`` (all that are
+        stored), ``in_towers`` (those outside the language model, such as a vision
+        tower's, which every other entry leaves out), ``active`` (all but the experts
+        that a token skips), ``in_ffns``, ``in_experts`` (the routed ones),
+        ``in_embeddings`` (with the output matrix) and ``in_lookup`` (the tables of
+        which a token reads only a row).
+
+        ``unread`` lists any FFNs that cannot be read. If there are some, or the model
+        has no FFN, the entries that depend on its FFNs are ``None``.
+        ``unknown_fields`` lists the config's fields that its family does not declare,
+        as one may be a misspelt size.
     """
     check_options(naming, find_ffns)
     model = load_architecture(source)
-    return describe(model, sites_of(model, find_ffns(model, **naming)))
+    return describe(model, *read_ffns(model, **naming))
 
 
-def describe(model: Any, sites: list[Site]) -> dict[str, Any]:
-    mixtures = [site for site in sites if site.kind == "moe"]
-    main = max(reversed(sites), key=lambda site: site.n_params)
-    total, config = count_parameters(model), model.config.get_text_config()
+def towers_of(model: Any) -> dict[str, nn.Module]:
+    """The largest modules that lie outside the language model, by their paths."""
+    configs = [model.config, getattr(model.config, "encoder", None) or model.config]
+    kinds = tuple(type(each.get_text_config()) for each in configs)
+    parts = [m for m in model.modules() if isinstance(getattr(m, "config", 0), kinds)]
+    inside = nn.ModuleList([*(parts or [model]), model.get_output_embeddings()])
+    own = set(inside.parameters())
 
-    parts = [part for part in model.modules() if isinstance(part, nn.Embedding)]
-    tables = {part.weight for part in parts}
+    def outside(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
+        for key, child in module.named_children():
+            weights = set(child.parameters())
+            if weights - own and weights & own:
+                yield from outside(child, f"{prefix}{key}.")
+            elif weights - own:
+                yield prefix + key, child
+
+    return dict(outside(model, ""))
+
+
+def read_ffns(model: Any, **naming: Any) -> tuple[list[Site], list[str]]:
+    """The language model's FFNs; or none, and the paths of those that cannot be read."""
+    ignore = naming.get("ignore", [])
+    ignore = [*towers_of(model), *([ignore] if isinstance(ignore, str) else ignore)]
+    try:
+        return find_ffns(model, **naming | {"ignore": ignore}), []
+    except UnknownFFNError as error:
+        if naming:  # the reader is steering, and needs to know what is wrong
+            raise
+        return [], error.paths
+
+
+def describe(model: Any, sites: list[Site], unread: list[str]) -> dict[str, Any]:
+    towers = nn.ModuleList(towers_of(model).values())
+    total, in_towers = count_parameters(model), count_parameters(towers)
+    parts = set(model.modules()) - set(towers.modules())
+    tables = {part.weight for part in parts if isinstance(part, nn.Embedding)}
     head = model.get_output_embeddings()
     output = set() if head is None else set(head.parameters())
+    of_ffns = dict.fromkeys(OF_FFNS)
+    if sites:
+        of_ffns = _of_ffns(sites, model.config.get_text_config(), total - in_towers)
+    return of_ffns | {
+        "parameters": total,
+        "in_towers": in_towers,
+        "in_embeddings": sum(weight.numel() for weight in tables | output),
+        "in_lookup": sum(weight.numel() for weight in tables - output),
+        "unread": unread,
+        "unknown_fields": list(unknown_fields(model.config)),
+    }
 
+
+def _of_ffns(sites: list[Site], config: Any, parameters: int) -> dict[str, Any]:
+    mixtures = [site for site in sites if site.kind == "moe"]
+    main = max(reversed(sites), key=lambda site: site.n_params)
     expert, moe = _one_expert(main), main.kind == "moe"
-    shared = sum(each.n_params for each in main._parts.shared) if moe else 0
+    shared = sum(each.n_params for each in main.mixture.shared) if moe else 0
     return {
         "layers": len(sites),
         "moe_layers": len(mixtures),
@@ -76,12 +137,9 @@ def describe(model: Any, sites: list[Site]) -> dict[str, Any]:
         "top_k": main.top_k,
         "shared": round(shared / expert),
         "router": _router(main, config) if moe else "",
-        "parameters": total,
-        "active": total - sum(site.n_params - site.active_params for site in sites),
+        "active": parameters - sum(s.n_params - s.active_params for s in sites),
         "in_ffns": sum(site.n_params for site in sites),
         "in_experts": sum(site.num_experts * _one_expert(site) for site in mixtures),
-        "in_embeddings": sum(weight.numel() for weight in tables | output),
-        "in_lookup": sum(weight.numel() for weight in tables - output),
     }
 
 
@@ -89,15 +147,12 @@ def _one_expert(site: Site) -> int:
     """The parameters of a routed expert, or of a whole dense FFN."""
     if site.kind != "moe":
         return site.n_params
-    bank = site._parts
-    if bank.experts:
-        return bank.experts[0].n_params
+    if site.mixture.experts:
+        return site.mixture.experts[0].n_params
     # A stack of matrices may have a stack of biases beside it, named after it.
-    held = site.module.named_parameters()
-    return (
-        sum(p.numel() for name, p in held if name.startswith(bank.stacks))
-        // site.num_experts
-    )
+    held, stacks = site.module.named_parameters(), site.mixture.stacks
+    in_stacks = sum(each.numel() for name, each in held if name.startswith(stacks))
+    return in_stacks // site.num_experts
 
 
 def _activation(site: Site, config: Any) -> str:
@@ -123,7 +178,7 @@ def _router(site: Site, config: Any) -> str:
 
     x = torch.empty(1, 1, site.d_model, device="meta", dtype=site.parameters[0].dtype)
     # Without weights the router runs, but sending tokens to the experts may not.
-    with suppress(Exception), Overhear(hear):
+    with suppress(RuntimeError, TypeError, ValueError, AttributeError), Overhear(hear):
         site.module(x)
     biased = any(b.shape == (site.num_experts,) for b in site.module.buffers())
     groups, kept = (getattr(config, key, 1) or 1 for key in ["n_group", "topk_group"])

@@ -1,4 +1,4 @@
-"""Loading a pretrained model, and cutting a text into batches for it."""
+"""Loading a pretrained model and its tokenizer."""
 
 import copy
 import os
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ffn_teach._checks import require
 from ffn_teach._extras import need
@@ -36,16 +36,13 @@ def load_pretrained(
         dtype: By default float32, but 16 bits for a model of over a billion
             parameters on a GPU.
     """
-    transformers, source, place = (
-        need("transformers", "models"),
-        source_of(name),
-        pick_device(device),
-    )
+    transformers = need("transformers", "models")
+    source, place = source_of(name), pick_device(device)
     floats = isinstance(dtype, torch.dtype) and dtype.is_floating_point
     require(dtype is None or floats, "dtype", dtype, "one such as torch.bfloat16")
     if holds_edited(Path(source)):
-        edited = load_model(source)
-        edited.name_or_path = source
+        edited: Any = load_model(source)
+        edited.name_or_path = edited.config.name_or_path = source
         dtype = dtype or pick_dtype(place, count_parameters(edited))
         return _cast(edited, dtype).to(place)
     config = load_config(name)
@@ -113,22 +110,6 @@ def load_tokenizer(name: str | os.PathLike[str]) -> Any:
     return tokenizer
 
 
-def token_windows(tokenizer: Any, text: str, context: int) -> list[Tensor]:
-    """The whole text as ``(1, length)`` token ids, each with its special tokens."""
-
-    # A tokenizer's own overflow differs by version and kind, and can drop the rest.
-    def encode(words: str, special: bool) -> list[int]:
-        options = dict(truncation=False, padding=False, verbose=False)
-        return tokenizer(words, add_special_tokens=special, **options)["input_ids"]
-
-    ids, bare, framed = encode(text, False), encode("a", False), encode("a", True)
-    start = next(n for n in range(len(framed) + 1) if framed[n:][: len(bare)] == bare)
-    before, after = framed[:start], framed[start + len(bare) :]
-    room = max(1, context - len(before) - len(after))
-    starts = range(0, len(ids), room)
-    return [torch.tensor([before + ids[n : n + room] + after]) for n in starts]
-
-
 def token_labels(tokenizer: Any, text: str) -> list[str]:
     """Each token of a text, as the characters that it stands for.
 
@@ -144,42 +125,3 @@ def token_labels(tokenizer: Any, text: str) -> list[str]:
         garbled = "\ufffd" in decoded or token == tokenizer.unk_token_id
         labels.append(text[start:end] if garbled else decoded or " ")
     return labels
-
-
-def has_sentinels(tokenizer: Any, count: int = 1) -> bool:
-    """Whether the tokenizer has this many of the tokens that stand for T5's gaps."""
-    if not hasattr(tokenizer, "convert_tokens_to_ids"):
-        return False
-    last = tokenizer.convert_tokens_to_ids(f"<extra_id_{count - 1}>")
-    return last is not None and tokenizer.convert_ids_to_tokens(last).startswith(
-        "<extra"
-    )
-
-
-def hide_spans(ids: Tensor, tokenizer: Any, seed: int) -> dict[str, Tensor]:
-    """T5's training task: hide three tokens in every twenty, and ask for them back."""
-    *tokens, end = ids[0].tolist()
-    if not has_sentinels(tokenizer, needed := -(-len(tokens) // 20) or 1):
-        raise ValueError(
-            f"the tokenizer lacks {needed} sentinels: use a smaller context="
-        )
-    generator = torch.Generator().manual_seed(seed)
-    shown: list[int] = []
-    asked: list[int] = []
-    for number, start in enumerate(range(0, len(tokens), 20)):
-        part = tokens[start : start + 20]
-        at = int(torch.randint(max(1, len(part) - 3), (), generator=generator))
-        sentinel = tokenizer.convert_tokens_to_ids(f"<extra_id_{number}>")
-        shown += [*part[:at], sentinel, *part[at + 3 :]]
-        asked += [sentinel, *part[at : at + 3]]
-    return {
-        "input_ids": torch.tensor([[*shown, end]]),
-        "labels": torch.tensor([[*asked, end]]),
-    }
-
-
-def second_half(ids: Tensor) -> dict[str, Tensor]:
-    """A task for an encoder and decoder: given half of the text, write the rest."""
-    half = ids.shape[1] // 2
-    shown = torch.cat([ids[:, :half], ids[:, -1:]], dim=1)  # with the end token
-    return {"input_ids": shown, "labels": ids[:, half:]}
