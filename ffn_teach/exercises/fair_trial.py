@@ -18,11 +18,6 @@ def tuned_rate(rates: list[float], losses: Tensor) -> float:
     return rates[int(means.argmin())]
 
 
-def seeds_needed(spread: float, gap: float) -> int:
-    # Solve 2 · spread / √n ≤ gap for n, and round up.
-    return math.ceil((2 * spread / gap) ** 2)
-
-
 def _budgets() -> list[tuple]:
     gated, routed = (lambda f: 3 * 64 * f), (lambda f: 8 * (129 * f + 64) + 520)
     inside = [(gated, 32_768), (gated, 16_384), (routed, 33_500)]
@@ -37,7 +32,10 @@ def _tunings() -> list[tuple]:
         [[300, 310, 900], [400, 410, 420], [nan, 1, 1]],
         [[2.0], [nan]],
     ]
-    return [(rates[: len(table)], torch.tensor(table)) for table in tables]
+    usual = [(rates[: len(table)], torch.tensor(table)) for table in tables]
+    # Rates in no order, of which the best is the last, and seeds that outnumber them.
+    wide = torch.tensor([[2.5] * 6 + [nan], [3.0] * 7, [3.5] + [2.75] * 6])
+    return [*usual, ([2.0, 1e-5, 0.25], wide)]
 
 
 EXERCISES = [
@@ -70,24 +68,6 @@ EXERCISES = [
             ),
             "That is the rate of the luckiest run. Use the mean over seeds.": (
                 lambda rates, losses: rates[losses.amin(dim=1).nan_to_num(9).argmin()]
-            ),
-        },
-    ),
-    Exercise(
-        seeds_needed,
-        on(lambda: [(0.021, 0.01), (0.03, 0.0045), (0.013, 0.005), (0.5, 0.25)], whole),
-        {
-            "The margin falls with √n, so half the gap needs four times the seeds.": (
-                lambda spread, gap: math.ceil(2 * spread / gap)
-            ),
-            "Round up: with fewer seeds the margin is still over the gap.": (
-                lambda spread, gap: int((2 * spread / gap) ** 2)
-            ),
-            "A margin equal to the gap is enough, so a whole number needs no more.": (
-                lambda spread, gap: int((2 * spread / gap) ** 2) + 1
-            ),
-            "You left out t, which is about 2.": (
-                lambda spread, gap: math.ceil((spread / gap) ** 2)
             ),
         },
     ),

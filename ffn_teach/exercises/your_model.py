@@ -30,7 +30,11 @@ def _tied() -> list[tuple]:
     frozen = nn.Linear(4, 4).requires_grad_(False)
     with_buffers = nn.Sequential(frozen, nn.Linear(4, 4), nn.BatchNorm1d(4))
     model = nn.Sequential(embedding, part, head)
-    return [(part, model), (frozen, with_buffers), (model, model)]
+    halved = nn.Linear(
+        300, 70
+    ).bfloat16()  # a parameter counts once, whatever its bytes
+    mixed = nn.Sequential(halved, nn.LayerNorm(70), nn.Linear(70, 900))
+    return [(part, model), (frozen, with_buffers), (model, model), (halved, mixed)]
 
 
 def _stored(module: nn.Module) -> int:
@@ -43,7 +47,11 @@ def _trainable(module: nn.Module) -> int:
 
 def _choices() -> list[tuple]:
     tables = [[[0, 1], [2, 0], [0, 1], [0, 3], [1, 2]], [[2], [2], [0]], [[3, 1, 2]]]
-    return [(torch.tensor(t), e) for t, e in zip(tables, [6, 3, 5], strict=True)]
+    small = [(torch.tensor(t), e) for t, e in zip(tables, [6, 3, 5], strict=True)]
+    # A real router's size: 8 of 256, with a favourite that is every token's last choice.
+    many = (torch.arange(700)[:, None] * 3 + torch.arange(8)) % 200
+    many[:, -1] = 230
+    return [*small, (many, 256)]
 
 
 EXERCISES = [
@@ -71,6 +79,7 @@ EXERCISES = [
                 ([3.0, 2.0, 9.0], [512, 512, 4]),
                 ([1.5, 4.0], [1, 7]),
                 ([2.5], [1]),
+                ([11.0, 0.02, 0.5, 3.25, 0.5], [9, 70_000, 512, 31, 2048]),
             ]
         ),
         {

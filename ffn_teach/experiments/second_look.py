@@ -3,9 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ffn_teach.experiments.support import small_model
 from ffn_teach.experiments.support.recording import load
 from ffn_teach.experiments.support.runner import all_runs
+from ffn_teach.lab.trial.statistics import Difference, difference
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,28 @@ SETTINGS = {
     "grid": {"pair": list(PAIRS), "change": list(CHANGES)},
 }
 LARGE: dict[str, Any] = {}  # it looks again at the recordings as they are
+
+
+def as_recorded(pair: Pair) -> list[np.ndarray]:
+    """The losses of the one ahead and of the one behind, in their own recording."""
+    recording = load(pair.recording)
+    *_, axis = recording.settings["grid"]
+    layer = pair.behind if pair.ahead == TWIN else pair.ahead
+    return [
+        recording.values("twin_loss", **pair.case, **{axis: layer})
+        if value == TWIN
+        else recording.values("loss", **pair.case, **{axis: value})
+        for value in [pair.ahead, pair.behind]
+    ]
+
+
+def gaps(name: str) -> dict[str, Difference]:
+    """A pair's gap as it was first recorded, and after each change."""
+    again, found = load("second_look"), {"as recorded": as_recorded(PAIRS[name])}
+    for change in CHANGES:
+        keys = ["ahead_loss", "behind_loss"]
+        found[change] = [again.values(key, pair=name, change=change) for key in keys]
+    return {change: difference(*losses) for change, losses in found.items()}
 
 
 def trials(settings: dict[str, Any], **how: Any) -> small_model.Runs:

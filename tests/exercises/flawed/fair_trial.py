@@ -1,7 +1,5 @@
 import math
 
-import numpy as np
-
 from ffn_teach.exercises.fair_trial import tuned_rate
 
 
@@ -19,11 +17,8 @@ FLAWED = {
         lambda r, losses: tuned_rate(r, losses.nan_to_num_(math.inf)),
         lambda r, losses: tuned_rate(r, losses.nan_to_num(100)),
         lambda r, losses: r[losses[~losses.isnan().any(1)].mean(1).argmin()],
+        lambda r, losses: tuned_rate(sorted(r), losses),
+        lambda r, losses: tuned_rate(r, losses[:, :3]),
         lambda r, losses: r.index(tuned_rate(r, losses)),
-    ],
-    "seeds_needed": [
-        lambda s, g: round((2 * s / g) ** 2),
-        lambda s, g: math.ceil(2 * s / g) ** 2,
-        lambda s, g: np.ceil((2 * s / g) ** 2),
     ],
 }

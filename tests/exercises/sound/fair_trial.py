@@ -1,5 +1,4 @@
 import bisect
-import itertools
 import math
 
 
@@ -16,7 +15,4 @@ def among_the_sound(rates, losses):
 SOUND = {
     "nearest_width": by_bisection,
     "tuned_rate": among_the_sound,
-    "seeds_needed": lambda s, g: next(
-        n for n in itertools.count(1) if 2 * s / n**0.5 <= g
-    ),
 }
