@@ -47,7 +47,8 @@ def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     built: Any = load_architecture(atlas.MODELS[model]["config"])
     sites = find_ffns(built)
     tables = [part for part in built.modules() if isinstance(part, nn.Embedding)]
-    if (head := built.get_output_embeddings()) is not None:
+    head = built.get_output_embeddings()
+    if head is not None:
         tables.append(head)
     return {
         "text_sha256": "",

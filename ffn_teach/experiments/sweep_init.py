@@ -1,4 +1,4 @@
-"""How large should the FFN's first weights be? Smaller in a deeper model?"""
+"""How large should the FFN's initial weights be? Smaller in a deeper model?"""
 
 from functools import partial
 from typing import Any

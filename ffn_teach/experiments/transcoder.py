@@ -126,7 +126,7 @@ def _fitted(
     """A transcoder, and the share of the FFN's variance that it misses on new text."""
     task, model, x = _subject(recipe, device, seed)
     ffn = model.blocks[0].feed_forward.ffn
-    with seeded(seed + 1):  # not the seed that drew the model's own first weights
+    with seeded(seed + 1):  # not the seed that drew the model's own initial weights
         transcoder = SparseFFN(x.shape[1], width, 1 - kept / width).to(device)
         centre, y = x.mean(dim=0), ffn(x)
         start(transcoder, x - centre, y)

@@ -71,13 +71,14 @@ class Recording:
 
     def tuning(self, **case: Any) -> dict[float, np.ndarray]:
         """The losses that chose one case's learning rate: a row of them for each rate."""
-        if missing := self.settings["grid"].keys() - case.keys():
+        missing = self.settings["grid"].keys() - case.keys()
+        if missing:
             raise ValueError(f"each case is tuned apart, so give {sorted(missing)} too")
         rates = self.values("tuning_rates", **case)[0].tolist()
         return dict(zip(rates, self.values("tuning_losses", **case)[0], strict=True))
 
     def search(self, **case: Any) -> dict[tuple[float, float], np.ndarray]:
-        """The same by ``(rate, scale)``, with every scale of first weights tried."""
+        """The same by ``(rate, scale)``, with every scale of initial weights tried."""
         by_rate = [(rate, 1.0, losses) for rate, losses in self.tuning(**case).items()]
         tried = self.select(**case)[0].get("search", by_rate)
         return {(r, s): np.array(_or_infinite(list(its))) for r, s, its in tried}

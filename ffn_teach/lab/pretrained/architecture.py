@@ -77,7 +77,7 @@ def skeleton(config: Any) -> nn.Module:
     seeing = transformers.models.auto.modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     if whole in seeing and not (config.architectures or model.can_generate()):
         table = model.get_input_embeddings().weight
-        model.lm_head = nn.Linear(*table.shape[::-1], bias=False, device="meta")
+        model.lm_head = nn.Linear(table.shape[1], len(table), bias=False, device="meta")
         if getattr(config, "tie_word_embeddings", False):
             model.lm_head.weight = table
     for router in model.modules():

@@ -93,11 +93,11 @@ def read_ffns(model: Any, **naming: Any) -> tuple[list[Site], list[str]]:
     ignore = naming.get("ignore", [])
     ignore = [*towers_of(model), *([ignore] if isinstance(ignore, str) else ignore)]
     try:
-        return find_ffns(model, **naming | {"ignore": ignore}), []
+        return find_ffns(model, **dict(naming, ignore=ignore)), []
     except UnknownFFNError as error:
         if naming:  # the reader is steering, and needs to know what is wrong
             raise
-        return [], error.paths
+        return [], list(error.paths)
 
 
 def describe(model: Any, sites: list[Site], unread: list[str]) -> dict[str, Any]:
