@@ -2,8 +2,6 @@ import math
 import re
 import shutil
 
-import nbclient
-import nbformat
 import pytest
 import safetensors.torch
 import tokenizers
@@ -24,7 +22,7 @@ from ffn_teach.lab import (
 )
 from ffn_teach.probes import activation_stats
 from ffn_teach.surgery import prune_model
-from tests.helpers import FLAN_T5, ROOT, T5, assert_close
+from tests.helpers import FLAN_T5, T5, assert_close
 from tests.probes.models import snapshot, tiny
 
 # Random models cannot do their task, and say so.
@@ -336,15 +334,6 @@ def test_a_limit_that_is_called_max_seq_len_holds(tokenizer):
     model = transformers.MptForCausalLM(transformers.MptConfig(**sizes))
     loaded = load_subject(model, TEXT, tokenizer=tokenizer.encode)
     assert "120 tokens, in windows of up to 32" in loaded.note
-
-
-@pytest.mark.slow
-def test_loading_in_a_notebook_leaves_no_widget(folder):
-    code = f"from ffn_teach import lab\nprint(lab.load_subject({str(folder)!r}, {TEXT!r}).note)"
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
-    (cell,) = nbclient.execute(notebook, cwd=str(ROOT)).cells
-    assert {output.output_type for output in cell.outputs} == {"stream"}
-    assert "120 tokens" in cell.outputs[-1].text
 
 
 def test_a_misspelt_option_is_named_before_the_model_is_looked_for():

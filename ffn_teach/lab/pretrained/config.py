@@ -11,7 +11,6 @@ from typing import Any
 
 from ffn_teach._checks import require
 from ffn_teach._extras import need
-from ffn_teach.lab.pretrained.bars import without_widgets
 from ffn_teach.surgery.blueprint import config_of
 from ffn_teach.surgery.folders import NOTICE
 
@@ -49,8 +48,7 @@ def load_config(name: str | os.PathLike[str]) -> Any:
             f"folder written by save_pretrained."
         )
     try:
-        with without_widgets():
-            fields, _ = transformers.PretrainedConfig.get_config_dict(source)
+        fields, _ = transformers.PretrainedConfig.get_config_dict(source)
     except Exception as error:  # the hub's client has its own
         raise ValueError(
             f"could not load the model {str(name)!r}. Check the spelling and the "

@@ -90,12 +90,12 @@ def towers_of(model: Any) -> dict[str, nn.Module]:
 
 def read_ffns(model: Any, **naming: Any) -> tuple[list[Site], list[str]]:
     """The language model's FFNs; or none, and the paths of those that cannot be read."""
-    ignore = naming.get("ignore", [])
+    steering, ignore = bool(naming), naming.pop("ignore", [])
     ignore = [*towers_of(model), *([ignore] if isinstance(ignore, str) else ignore)]
     try:
-        return find_ffns(model, **dict(naming, ignore=ignore)), []
+        return find_ffns(model, ignore=ignore, **naming), []
     except UnknownFFNError as error:
-        if naming:  # the reader is steering, and needs to know what is wrong
+        if steering:  # a reader who names modules needs to know what is wrong
             raise
         return [], list(error.paths)
 
@@ -116,7 +116,7 @@ def describe(model: Any, sites: list[Site], unread: list[str]) -> dict[str, Any]
         "in_embeddings": sum(weight.numel() for weight in tables | output),
         "in_lookup": sum(weight.numel() for weight in tables - output),
         "unread": unread,
-        "unknown_fields": list(unknown_fields(model.config)),
+        "unknown_fields": sorted(set(unknown_fields(model.config))),
     }
 
 

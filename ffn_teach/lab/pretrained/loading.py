@@ -12,7 +12,6 @@ from ffn_teach._checks import require
 from ffn_teach._extras import need
 from ffn_teach.lab.device import pick_device, pick_dtype
 from ffn_teach.lab.pretrained.architecture import class_for, skeleton
-from ffn_teach.lab.pretrained.bars import without_widgets
 from ffn_teach.lab.pretrained.config import load_config, source_of, summary
 from ffn_teach.lab.pretrained.saving import load_model
 from ffn_teach.probes import count_parameters
@@ -47,17 +46,15 @@ def load_pretrained(
         return _cast(edited, dtype).to(place)
     config = load_config(name)
     size = 0 if place.type == "cpu" else count_parameters(skeleton(config))
-    options = dict(config=config, dtype=dtype or pick_dtype(place, size))
+    dtype = dtype or pick_dtype(place, size)
+    options = dict(config=config, dtype=dtype, output_loading_info=True)
     kinds = [class_for(transformers, config)]
     if kinds[0].__name__ not in (config.architectures or []):
         kinds.append(transformers.AutoModel)  # someone's subclass: it may have no head
     advice = "Save or download it again. For its sizes alone, use load_architecture."
     for kind in kinds:
         try:
-            with without_widgets() as quiet:
-                model, report = kind.from_pretrained(
-                    source, output_loading_info=True, **quiet | options
-                )
+            model, report = kind.from_pretrained(source, **options)
         except Exception as error:  # safetensors, pickle and the hub each have theirs
             problem = f"the weights of {str(name)!r} are missing, cut short or damaged"
             raise ValueError(f"{problem} ({summary(error)}). {advice}") from error
@@ -98,10 +95,9 @@ def load_tokenizer(name: str | os.PathLike[str]) -> Any:
         f"the model does not read text."
     )
     try:
-        with without_widgets():
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                source_of(name), trust_remote_code=False
-            )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            source_of(name), trust_remote_code=False
+        )
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ValueError(problem) from error
     # With no vocabulary file, transformers makes one of special tokens alone.

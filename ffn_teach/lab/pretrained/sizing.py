@@ -24,21 +24,23 @@ def size_report(source: str | os.PathLike[str]) -> str:
     model = load_architecture(source)
     sites, unread = read_ffns(model)
     counts, shapes = describe(model, sites, unread), Counter(map(_shape, sites))
-    total, towers = counts["parameters"], towers_of(model).items()
+    total, in_ffns, lookup = (
+        counts["parameters"],
+        counts["in_ffns"],
+        counts["in_lookup"],
+    )
+    towers = towers_of(model).items()
     sizes = [f"{_bytes(total * bits / 8)} at {bits} bits" for bits in [32, 16, 8, 4]]
     rows = {
         "model": [type(model).__name__],
-        "FFNs": [f"{times} x {shape}" for shape, times in shapes.items()],
+        "FFNs": [f"{times} x {shape}" for shape, times in shapes.items()] or ["none"],
         "parameters": [f"{total:,}"],
-        "lookup tables": [
-            f"{counts['in_lookup']:,}, of which a token reads a few rows"
-        ],
+        "lookup tables": [f"{lookup:,}, read a row at a time"] if lookup else [],
         "also stored": [f"{count_parameters(its):,} in {name}" for name, its in towers],
         "weight bytes": [", ".join(sizes)],
         "unknown fields": counts["unknown_fields"],
     }
     if sites:
-        in_ffns = counts["in_ffns"]
         rows["parameters"][0] += (
             f", of which {in_ffns:,} ({in_ffns / total:.1%}) in FFNs"
         )
@@ -46,8 +48,6 @@ def size_report(source: str | os.PathLike[str]) -> str:
     elif unread:
         rows["FFNs"] = [f"cannot be read: {first_few(unread)}"]
         rows["not counted"] = ["the FFNs' share, the active parameters and the FLOPs"]
-    else:
-        rows["FFNs"] = ["none"]
     lines = [
         f"{'' if n else name:<16}{value}"
         for name, values in rows.items()
