@@ -22,7 +22,7 @@ from ffn_teach.probes import Site, find_ffns, keep_top_k
 from ffn_teach.probes.batches import Batches, Feed, feeds, has_encoder, uncompiled
 from ffn_teach.probes.find import sites_of
 from ffn_teach.probes.find.dry_run import noise, same
-from ffn_teach.probes.site import check_current
+from ffn_teach.probes.site import is_current
 from ffn_teach.probes.state import first_tensor, observing
 
 NEXT_TOKEN = "next-token loss (nats)"
@@ -61,7 +61,7 @@ class Subject:
         """The measure over all batches, with the model inside ``with change():``."""
         if self.caveat:
             warnings.warn(self.caveat, stacklevel=2)
-        if self.measure == CHANGE and self._edited():
+        if self.measure == CHANGE and not all(map(is_current, self.sites)):
             raise ValueError(
                 "the model's FFNs have been edited, so there is no earlier output to "
                 "measure a change from. Edit a copy, and compare the two outputs."
@@ -80,10 +80,11 @@ class Subject:
     def top_k_cost(self, share: float) -> float:
         """The measure when every token keeps only this share of each FFN's units."""
         sites = self.sites
-        if self._edited():
+        if not all(map(is_current, sites)):
             found = find_ffns(self.model, **self.naming)
             sites = _reached(self.model, found, self.batches, self.note)
-        return self.cost(lambda: keep_top_k(self.model, share=share, sites=sites))
+        current = replace(self, sites=sites)
+        return current.cost(lambda: keep_top_k(self.model, share=share, sites=sites))
 
     def split(self) -> tuple["Subject", "Subject"]:
         """The two halves of the text: one to choose an edit on, and one to score it."""
@@ -99,14 +100,6 @@ class Subject:
     def by_output(self) -> "Subject":
         """The same subject, measured by how far its output moves. That needs no task."""
         return replace(self, measure=CHANGE, caveat="")
-
-    def _edited(self) -> bool:
-        try:
-            for site in self.sites:
-                check_current(site)
-        except ValueError:
-            return True
-        return False
 
     def _score(self, feed: Feed, output: Any) -> tuple[float, float]:
         got = _result(self.model, output)
@@ -181,10 +174,8 @@ def load_subject(
 
     measure = CHANGE
     if inputs is not None:
-        batches, note = (
-            [feed.batch for feed in feeds(model, inputs)],
-            "your own batches",
-        )
+        batches = [feed.batch for feed in feeds(model, inputs)]
+        note = "your own batches"
         require(bool(batches), "inputs", inputs, "at least one batch")
     elif tokenizer is None:
         batches = _vectors(model, sites[0], length)
@@ -192,24 +183,25 @@ def load_subject(
     else:
         ids, note = windows.windows_of(tokenizer, words, length)
         measure, batches = _task(model, tokenizer, ids, seed)
-        origin = f"the file {text}" if text and names_a_file(text) else None
-        origin = origin or f"the text that begins {words[:30]!r}"
-        note += f", from {origin}" if text else ", from the book's reference text"
+        if text is None:
+            note += ", from the book's reference text"
+        elif names_a_file(text):
+            note += f", from the file {text}"
+        else:
+            note += f", from the text that begins {words[:30]!r}"
     reached = _reached(model, sites, batches, note)
     missed = [site.name for site in sites if site not in reached]
     if missed:
         note += f". That leaves out {len(missed)} of its FFNs, such as {missed[0]}"
-    return _checked(
-        Subject(model, reached, batches, measure, note, "", tokenizer, naming)
-    )
+    subject = Subject(model, reached, batches, measure, note, "", tokenizer, naming)
+    return _checked(subject)
 
 
 def _module(model: Any, device: Any, dtype: torch.dtype | None) -> nn.Module:
     if isinstance(model, str | os.PathLike):
         return load_pretrained(model, device, dtype)
-    require(
-        isinstance(model, nn.Module), "model", model, "a name, a folder or a module"
-    )
+    allowed = "a name, a folder or a module"
+    require(isinstance(model, nn.Module), "model", model, allowed)
     places = {weight.device.type for weight in model.parameters()}
     dtypes = {weight.dtype for weight in model.parameters()}
     allowed = "None or the module's own, {}: change that with model.to()"
@@ -283,9 +275,8 @@ def _checked(subject: Subject) -> Subject:
         ids = first[:, :8]
         other = torch.cat([ids[:, :-1], (ids[:, -1:] - 1).abs()], dim=1)
         exact = all(each.dtype.itemsize > 2 for each in model.parameters())
-        if not same(
-            output(ids)[:, :-1], output(other)[:, :-1], 1e-3 if exact else 0.05
-        ):
+        one, two = output(ids)[:, :-1], output(other)[:, :-1]
+        if not same(one, two, 1e-3 if exact else 0.05):
             return subject.by_output()
     loss = replace(subject, batches=subject.batches[:4]).cost()
     if loss < 0.9 * blind:

@@ -40,9 +40,8 @@ def start_workers(count: int) -> Iterator[Run]:
         places = {pool.submit(work): place for place, work in enumerate(works)}
         for future in as_completed(places):
             place = places[future]
-            unsent = isinstance(
-                future.exception(), PicklingError
-            )  # it holds a lock, say
+            # What cannot be sent, as it holds a lock or an open file, is done here.
+            unsent = isinstance(future.exception(), PicklingError)
             yield place, works[place]() if unsent else future.result()
 
     threads = max(1, min(torch.get_num_threads(), cpu_count() // count))
@@ -65,14 +64,10 @@ def _readers_code_by_value() -> ExitStack:
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         installed = not file or "-packages" in file  # site-packages or dist-packages
-        if (
-            installed
-            or name.split(".")[0] in imported_afresh
-            or module.__name__ != name
-        ):
-            continue
-        cloudpickle.register_pickle_by_value(module)
-        undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        own = not installed and name.split(".")[0] not in imported_afresh
+        if own and module.__name__ == name:
+            cloudpickle.register_pickle_by_value(module)
+            undo.callback(cloudpickle.unregister_pickle_by_value, module)
     return undo
 
 
