@@ -10,15 +10,6 @@ from torch import Tensor
 from ffn_teach.exercises.checker import Exercise, MistakeError, Trial, on
 
 
-def step_flops(
-    tokens: int, d_model: int, d_ff: int, learn_w_1: bool, learn_w_2: bool
-) -> int:
-    # Two products go forward. W₂'s gradient is one more. W₁'s is two: the gradient
-    # of H, and then its own. Nothing needs the gradient of X.
-    products = 2 + learn_w_2 + 2 * learn_w_1
-    return products * 2 * tokens * d_model * d_ff
-
-
 def relu2_backward(h: Tensor, delta_h: Tensor) -> Tensor:
     # The slope is 2 · max(0, z), and max(0, z) is the root of h.
     return delta_h * 2 * h.sqrt()
@@ -38,13 +29,13 @@ def sublayer_backward(
     r = (x.square().mean(dim=-1, keepdim=True) + eps).sqrt()
     n = x / r
     seen = scale * n
-    z, content = seen @ w_gate.T, seen @ w_1.T
+    z, up = seen @ w_gate.T, seen @ w_1.T
     s = z.sigmoid()
 
     delta_h = delta_y @ w_2
-    delta_content = delta_h * z * s
-    delta_z = delta_h * content * (s + z * s * (1 - s))
-    delta_seen = delta_content @ w_1 + delta_z @ w_gate
+    delta_up = delta_h * z * s
+    delta_z = delta_h * up * (s + z * s * (1 - s))
+    delta_seen = delta_up @ w_1 + delta_z @ w_gate
     delta_n = delta_seen * scale
     # Through r: its gradient is −Σ delta_n · n / r, and ∂r/∂x is n / d_model.
     through_r = -n * (delta_n * n).mean(dim=-1, keepdim=True) / r
@@ -53,8 +44,8 @@ def sublayer_backward(
         delta_x.reshape(shape),
         (delta_seen * n).sum(dim=0),
         delta_z.T @ seen,
-        delta_content.T @ seen,
-        delta_y.T @ (z * s * content),
+        delta_up.T @ seen,
+        delta_y.T @ (z * s * up),
     )
 
 
@@ -75,14 +66,11 @@ def _random(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.float64)
 
 
-def _steps() -> list[tuple]:
-    sizes, either = [(1600, 512, 2048), (1, 3, 7)], [True, False]
-    return [(*size, one, two) for size in sizes for one in either for two in either]
-
-
 def _squares() -> list[tuple]:
     shapes = [(4, 9), (2, 3, 5), (7,)]
-    return [(_random(*shape).relu().square(), _random(*shape)) for shape in shapes]
+    return [
+        ((4 * _random(*shape)).relu().square(), _random(*shape)) for shape in shapes
+    ]
 
 
 def _sublayers() -> list[tuple]:
@@ -113,29 +101,7 @@ def _flawed_sublayer(flaw: str, *given: Any) -> tuple[Tensor, ...]:
     return delta_x, *rest
 
 
-def _flops(products: Callable[[bool, bool], int]) -> Callable[..., int]:
-    return lambda t, d, f, one, two: products(one, two) * 2 * t * d * f
-
-
 EXERCISES = [
-    Exercise(
-        step_flops,
-        on(_steps),
-        {
-            "Nothing below learns, so the gradient of X is never needed.": _flops(
-                lambda one, two: 4 + one + two
-            ),
-            "W₁'s gradient needs that of H, which is a product too.": _flops(
-                lambda one, two: 2 + one + two
-            ),
-            "W₂'s gradient is one product. Only W₁ needs the gradient of H.": _flops(
-                lambda one, two: 2 + 2 * one + 2 * two
-            ),
-            "That is the backward pass alone. Add the forward pass.": _flops(
-                lambda one, two: 2 * one + two
-            ),
-        },
-    ),
     Exercise(
         relu2_backward,
         by_hand(_squares),

@@ -16,24 +16,9 @@ def pre_ln(x: Tensor, ffn: Callable, norm: Callable, dropout: Callable) -> Tenso
     return x + dropout(ffn(norm(x)))
 
 
-def first_stds(std: float, n_layers: int) -> tuple[float, float]:
-    # 2 · n_layers updates are summed. Variances add, so each shrinks by the root.
-    return std, std / math.sqrt(2 * n_layers)
-
-
-def reglu_size(d_model: int, d_ff: int, std: float, mean_square: float) -> float:
-    # Every quantity here is a mean square. The gate's score and the content have:
-    reading = d_model * std**2 * mean_square
-    # Their weights are independent, so the two multiply. ReLU halves the gate's.
-    hidden = reading / 2 * reading
-    # The token has entered twice, so any std suits tokens of one size only: larger
-    # ones swell, and smaller ones shrink. A gated FFN needs a norm before it.
-    return d_ff * std**2 * hidden
-
-
 def clip(gradients: list[Tensor], limit: float) -> list[Tensor]:
-    length = math.sqrt(sum(gradient.square().sum().item() for gradient in gradients))
-    scale = limit / length if length > limit else 1.0  # one scale keeps the direction
+    norm = math.sqrt(sum(gradient.square().sum().item() for gradient in gradients))
+    scale = limit / norm if norm > limit else 1.0  # one scale keeps the direction
     return [gradient * scale for gradient in gradients]
 
 
@@ -56,16 +41,26 @@ def highest_rate(loss: Callable[[Tensor], Tensor], w: Tensor) -> float:
     return 2 / sharpness  # each step multiplies the error by 1 − rate · sharpness
 
 
-def _sublayer_parts(*shape: int) -> tuple:
+def _sublayer_parts(norm: nn.Module, *shape: int) -> tuple:
+    for learnt in norm.parameters():  # or any LayerNorm would do in its place
+        nn.init.normal_(learnt)
     keep = 2.0 * (torch.rand(shape) < 0.5)  # one dropout mask, however often it is used
     ffn = nn.Sequential(nn.Linear(shape[-1], shape[-1]), nn.Tanh())
     x = (3 * torch.randn(shape) + 1).requires_grad_()
-    return x, ffn, nn.LayerNorm(shape[-1]), lambda x: x * keep
+    return x, ffn, norm, lambda x: x * keep
+
+
+def _sublayers() -> list[tuple]:
+    return [
+        _sublayer_parts(nn.LayerNorm(6), 3, 6),
+        _sublayer_parts(nn.RMSNorm(5), 2, 4, 5),
+    ]
 
 
 def _large_and_small() -> list[tuple]:
     cases = [([*normal((3, 4), 5, (2, 1, 2))], 2.0), ([*normal((2, 2))], 0.1)]
-    # Joint lengths of 5, 1.25, 0.625 and 0, set against limits that part the slips.
+    cases.append(([1e4 * each for each in normal(3, (2, 5))], 50.0))  # a spike
+    # Joint norms of 5, 1.25, 0.625 and 0, set against limits that part the slips.
     for size, limit in [(1, 4.5), (0.25, 1.5), (0.125, 0.5), (0, 1.0)]:
         cases.append(([torch.tensor([size * part]) for part in (3.0, -4.0)], limit))
     return cases
@@ -110,7 +105,7 @@ def _always_scaled(gradients: list[Tensor], limit: float) -> list[Tensor]:
 EXERCISES = [
     Exercise(
         pre_ln,
-        on(lambda: [_sublayer_parts(3, 6), _sublayer_parts(2, 4, 5)]),
+        on(_sublayers),
         {
             "That is Post-LN: the norm sits on the residual path.": (
                 lambda x, f, n, d: n(x + d(f(x)))
@@ -125,41 +120,13 @@ EXERCISES = [
             "Dropout goes on the FFN's output, not its input.": (
                 lambda x, f, n, d: x + f(d(n(x)))
             ),
+            "That is a norm of your own. Call the one that you were given.": (
+                lambda x, f, n, d: x + d(f(F.layer_norm(x, x.shape[-1:])))
+            ),
+            "The norm is missing: the FFN should read norm(x).": (
+                lambda x, f, n, d: x + d(f(x))
+            ),
             "The dropout is missing.": lambda x, f, n, d: x + f(n(x)),
-        },
-    ),
-    Exercise(
-        first_stds,
-        on(lambda: [(0.02, 8), (0.1, 3), (1.0, 1)]),
-        {
-            "The wrong matrix shrinks. It is w_2 that writes to the residual stream.": (
-                lambda s, n: first_stds(s, n)[::-1]
-            ),
-            "Both shrink. w_1 should keep std.": lambda s, n: (
-                (first_stds(s, n)[1],) * 2
-            ),
-            "Each block adds to the stream twice: attention, then the FFN.": (
-                lambda s, n: (s, s / math.sqrt(n))
-            ),
-            "Variances add, not standard deviations: take the square root.": (
-                lambda s, n: (s, s / (2 * n))
-            ),
-        },
-    ),
-    Exercise(
-        reglu_size,
-        on(lambda: [(64, 171, 0.1, 1.0), (512, 1365, 0.02, 3.0), (1, 1, 2.0, 0.25)]),
-        {
-            "That is the plain FFN. Here a gate multiplies the content.": (
-                lambda d, f, std, size: d * f * std**4 * size / 2
-            ),
-            "ReLU erases half of the gate's mean square.": lambda *a: (
-                2 * reglu_size(*a)
-            ),
-            "Only the gate passes through ReLU.": lambda *a: reglu_size(*a) / 2,
-            "The token enters twice: through the gate, and through the content.": (
-                lambda d, f, std, size: reglu_size(d, f, std, 1) * size
-            ),
         },
     ),
     Exercise(
@@ -175,7 +142,7 @@ EXERCISES = [
             "A gradient under the limit is scaled up. Leave it alone.": _always_scaled,
         },
         tolerance=1e-4,  # torch's own adds 1e-6 to the norm
-        advice="Gradients over the limit should end with a joint length of exactly limit.",
+        advice="Gradients over the limit should end with a joint norm of exactly limit.",
     ),
     Exercise(
         highest_rate,

@@ -29,9 +29,9 @@ def fits(chosen: Tensor, num_experts: int, factor: float) -> Tensor:
 def balance_loss(probs: Tensor, chosen: Tensor, mask: Tensor) -> Tensor:
     probs, chosen = probs[mask], chosen[mask]  # padding would otherwise vote too
     num_experts = probs.shape[-1]
-    s = chosen.flatten().bincount(minlength=num_experts) / chosen.numel()
+    f = chosen.flatten().bincount(minlength=num_experts) / chosen.numel()
     p = probs.mean(dim=0)  # no detach: this is the only path for the gradient
-    return num_experts * (s * p).sum()
+    return num_experts * (f * p).sum()
 
 
 def sigmoid_router_backward(logits: Tensor, delta_g: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def top_k_units(hidden: Tensor, k: int) -> Tensor:
 
 
 def highest_input(w_1: Tensor, b_1: Tensor, gain: Tensor, shift: Tensor) -> Tensor:
-    # A score is a · u + c, where u sums to 0 and has length √d_model.
+    # A pre-activation is a · u + c, where u sums to 0 and has length √d_model.
     a, c = w_1 * gain, w_1 @ shift + b_1
     a = a - a.mean(dim=1, keepdim=True)  # a constant part meets u's sum, which is 0
     return math.sqrt(w_1.shape[1]) * a.norm(dim=1) + c  # u points along a
@@ -39,11 +39,13 @@ def highest_input(w_1: Tensor, b_1: Tensor, gain: Tensor, shift: Tensor) -> Tens
 
 def _padded() -> list[tuple]:
     cases = []
-    for rows in [["11111", "11000", "11100"], ["0011", "1010", "0000"], ["1"]]:
+    masks = [["11111", "11000", "11100"], ["0011", "1010", "0000"], ["1"]]
+    for rows, d_ff in zip(masks, [8, 13, 30], strict=True):
         mask = torch.tensor([[each == "1" for each in row] for row in rows])
-        sizes = torch.tensor([0, 0, 0, 1, 1, 1e-9])[torch.randint(6, (*mask.shape, 8))]
-        hidden = sizes * torch.randn(*mask.shape, 8)
-        cases.append((hidden.masked_fill(~mask[..., None], 1.0), mask))
+        shape = (*mask.shape, d_ff)
+        sizes = torch.tensor([0, 0, 0, 1, 40, 1e-9])[torch.randint(6, shape)]
+        sizes[~mask] = (torch.arange(d_ff) % 5).float()  # padding is busier than text
+        cases.append((sizes * torch.randn(shape), mask))
     return cases
 
 
@@ -58,7 +60,7 @@ def _some_silent() -> list[tuple]:
 
 def _distinct_and_tied() -> list[tuple]:
     sizes = [((4, 6, 10), 3), ((5, 7), 1), ((6,), 6)]
-    distinct = [(torch.rand(shape, requires_grad=True), k) for shape, k in sizes]
+    distinct = [((9 * torch.rand(shape)).requires_grad_(), k) for shape, k in sizes]
     return [*distinct, (torch.ones(6, 6, 10), 5), (torch.randint(3, (20, 8)) / 2, 5)]
 
 
@@ -103,7 +105,7 @@ EXERCISES = [
         active_share,
         on(_padded),
         {
-            "Divide by the number of values, not of tokens.": (
+            "Divide by the number of activations, not of tokens.": (
                 lambda h, m: (h[m] != 0).sum() / m.sum()
             ),
             "You counted the padding. Select the real tokens first.": (
@@ -113,7 +115,7 @@ EXERCISES = [
                 lambda h, m: (h[m] != 0).sum() / h.numel()
             ),
             "That is the share of zeros.": lambda h, m: 1 - active_share(h, m),
-            "A negative value is not zero: it still reaches w_2.": (
+            "A negative activation is not zero: it still reaches w_2.": (
                 lambda h, m: active_share(h.relu(), m)
             ),
             "The mask is true for real tokens; you kept the padding instead.": (
@@ -131,10 +133,12 @@ EXERCISES = [
             "That gives one answer a token. Reduce over the tokens instead.": (
                 lambda h: (h == 0).all(dim=1)
             ),
-            "A sum or a mean can be zero because values cancel.": lambda h: (
+            "A sum or a mean can be zero because activations cancel.": lambda h: (
                 h.sum(0) == 0
             ),
-            "A unit with negative values is not silent.": lambda h: (h <= 0).all(dim=0),
+            "A unit with negative activations is not silent.": lambda h: (h <= 0).all(
+                dim=0
+            ),
         },
     ),
     Exercise(

@@ -4,10 +4,9 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
-from torch.utils.flop_counter import FlopCounterMode
 
-from ffn_teach import FFNSublayer, GLUFeedForward, PositionwiseFeedForward, initialize
-from ffn_teach.exercises import backward, check, gradients, moe_training, why_ffn
+from ffn_teach import FFNSublayer, GLUFeedForward
+from ffn_teach.exercises import backward, check, moe_training, why_ffn
 from ffn_teach.layers.router import Router
 from tests.helpers import assert_close
 
@@ -21,30 +20,11 @@ def test_the_adder_adds_every_pair(base):
     assert torch.equal(F.linear(hidden, w_2, b_2), wanted)
 
 
-@pytest.mark.parametrize("learn", [(True, True), (True, False), (False, True)])
-def test_step_flops_are_those_counted(learn):
-    ffn = PositionwiseFeedForward(6, 20, dropout=0.0)
-    ffn.w_1.requires_grad_(learn[0])
-    ffn.w_2.requires_grad_(learn[1])
-    with FlopCounterMode(display=False) as counter:
-        ffn(torch.randn(7, 6)).sum().backward()
-    assert counter.get_total_flops() == backward.step_flops(7, 6, 20, *learn)
-
-
 def test_squared_relu_backward_is_autograds():
     z, h_bar = torch.randn(5, 9, requires_grad=True), torch.randn(5, 9)
     h = z.relu().square()
     h.backward(h_bar)
     assert_close(backward.relu2_backward(h.detach(), h_bar), z.grad, 1e-5)
-
-
-@pytest.mark.parametrize("size", [0.25, 3.0])
-def test_the_size_of_reglu_is_that_measured(size):
-    torch.manual_seed(0)
-    ffn = initialize(GLUFeedForward(128, 384, activation="relu"), "normal", std=0.05)
-    x = size**0.5 * F.rms_norm(torch.randn(256, 128), [128])
-    derived = gradients.reglu_size(128, 384, 0.05, size)
-    assert ffn(x).square().mean().item() == pytest.approx(derived, rel=0.05)
 
 
 def test_the_sigmoid_routers_gradient_is_that_of_the_packages_router():

@@ -1,5 +1,3 @@
-import math
-
 import torch
 
 from ffn_teach.exercises.gradients import clip
@@ -37,12 +35,7 @@ FLAWED = {
         in_place,
         lambda x, f, n, d: x.detach() + d(f(n(x))),
         lambda x, f, n, d: x + d(n(f(x))),
-        lambda x, f, n, d: x + d(f(x)),
-    ],
-    "first_stds": [
-        lambda s, n: s / math.sqrt(2 * n),
-        lambda s, n: (0.02, 0.02 / math.sqrt(2 * n)),
-        lambda s, n: (s, s / 2 * math.sqrt(n)),
+        lambda x, f, n, d: x + d(f(torch.rms_norm(x, x.shape[-1:]))),
     ],
     "clip": [
         scaled(lambda g, limit: min(1, limit / norm_of(g))),

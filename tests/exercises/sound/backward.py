@@ -4,11 +4,6 @@ import torch
 from torch.nn import functional as F
 
 
-def by_listing(tokens, d_model, d_ff, learn_w_1, learn_w_2):
-    products = ["Z", "Y"] + ["W₂"] * learn_w_2 + ["H", "W₁"] * learn_w_1
-    return sum(2 * tokens * d_model * d_ff for _ in products)
-
-
 def by_finite_differences(x, scale, w_gate, w_1, w_2, eps, y_bar):
     def loss(x, scale, w_gate, w_1, w_2):
         seen = F.rms_norm(x, scale.shape, scale, eps)
@@ -33,7 +28,6 @@ def by_finite_differences(x, scale, w_gate, w_1, w_2, eps, y_bar):
 
 
 SOUND = {
-    "step_flops": by_listing,
     "relu2_backward": lambda h, h_bar: (4 * h) ** 0.5 * h_bar,
     "sublayer_backward": by_finite_differences,
 }

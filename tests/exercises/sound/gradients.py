@@ -35,9 +35,7 @@ def by_lanczos(loss, w):
 
 
 SOUND = {
-    "reglu_size": lambda d, f, std, size: 0.5 * f * (d * size) ** 2 * std**6,
     "pre_ln": adding_to_the_update,
-    "first_stds": lambda s, n: s * torch.tensor([1, 2.0 * n]).rsqrt(),
     "clip": [by_torch, the_same_list_if_small],
     "highest_rate": by_lanczos,
 }
