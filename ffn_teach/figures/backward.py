@@ -13,14 +13,14 @@ from ffn_teach.figures.rows import Column, Rows, vector
 from ffn_teach.figures.units import FOOT, TOP
 from ffn_teach.layers import PositionwiseFeedForward
 
-Stage = Literal["output", "value", "score", "sum"]
+Stage = Literal["output", "activation", "pre-activation", "sum"]
 
 
 @dataclass(frozen=True)
 class Gradients:
-    """The units' values and slopes, and the loss's gradient for each tensor."""
+    """The units' activations and slopes, and the loss's gradient for each tensor."""
 
-    values: Tensor
+    activations: Tensor
     slopes: Tensor
     y: Tensor
     h: Tensor
@@ -83,8 +83,8 @@ def backward_rows(
         (edge - 96, 16), (first - wide, 16), colour=COLOURS["trouble"], width=2
     )
 
-    if upto in ("value", "score"):
-        rows.light_column(drawing, 4 if upto == "value" else 2)
+    if upto in ("activation", "pre-activation"):
+        rows.light_column(drawing, 4 if upto == "activation" else 2)
     shut = [n for n, slope in enumerate(delta.slopes) if slope == 0 and reached > 1]
     rows.draw(drawing, silent=shut)
 
@@ -103,7 +103,7 @@ def backward_rows(
         muted=True,
     )
 
-    names = ["output", "values", "scores", "token"][: reached + 1]
+    names = ["output", "activations", "pre-activations", "token"][: reached + 1]
     drawing.alt = " ".join(
         f"The gradient of the {name} is {vector(each)}."
         for name, each in zip(names, [delta.y, delta.h, delta.z, delta.x], strict=False)
@@ -130,7 +130,7 @@ def weight_rows(
     drawing = Drawing(levels[-1] + 44, readout)
     halves = [
         (52, "W₁", "row", "δ_{z}", each.z, "x", tokens, total.w_1),
-        (228, "W₂", "column", "h", each.values, "δ_{y}", each.y, total.w_2.T),
+        (228, "W₂", "column", "h", each.activations, "δ_{y}", each.y, total.w_2.T),
     ]
     for left, matrix, part, side, down, head, across, table in halves:
         right = left + 74

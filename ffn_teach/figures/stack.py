@@ -29,26 +29,33 @@ def sizes(
 
 
 def figure(size: float) -> str:
-    """A size to two figures, as the ribbons show it."""
+    """An RMS to two figures, as the ribbons show it."""
     return plain_numbers(f"{size:#.2g}" if size < 9.95 else f"{size:.0f}")
 
 
 def stack_ribbons(stack: Sequence[FFNSublayer], x: Tensor, delta_y: Tensor) -> Drawing:
-    """The sublayers as they are wired, with the sizes that x and ``delta_y`` reach."""
+    """The sublayers as they are wired, with the RMS that x and ``delta_y`` reach."""
     signal, gradient = sizes(stack, x, delta_y)
     levels = [TOP + n * PITCH for n in range(len(signal))]
     drawing = Drawing(levels[-1] + 32)
     drawing.readout = (
-        f"The signal enters with size {figure(signal[0])} and leaves with {figure(signal[-1])}. "
-        f"The gradient sets out with {figure(gradient[-1])} and arrives with {figure(gradient[0])}."
+        f"The signal enters with an RMS of {figure(signal[0])} and leaves with "
+        f"{figure(signal[-1])}. The gradient sets out with {figure(gradient[-1])} and "
+        f"arrives with {figure(gradient[0])}."
     )
     drawing.alt = (
-        f"A stack of {len(stack)} FFNs. From input to output, the signal's sizes are "
+        f"A stack of {len(stack)} FFNs. From input to output, the signal's RMS is "
         f"{', '.join(map(figure, signal))}, and the gradient's {', '.join(map(figure, gradient))}."
     )
-    _ribbon(drawing, 54, levels, signal, "signal", "forward ↓", COLOURS["ffn"])
+    _ribbon(drawing, 54, levels, signal, "signal", "RMS, forward ↓", COLOURS["ffn"])
     _ribbon(
-        drawing, 306, levels, gradient, "gradient", "backward ↑", COLOURS["trouble"]
+        drawing,
+        306,
+        levels,
+        gradient,
+        "gradient",
+        "RMS, backward ↑",
+        COLOURS["trouble"],
     )
     middle = STREAM if any(each.residual for each in stack) else 180
     drawing.label(middle, TOP - 14, "input", muted=True)
@@ -70,7 +77,7 @@ def _ribbon(
     note: str,
     colour: str,
 ) -> None:
-    """Each doubling of the size adds the same to the ribbon's width."""
+    """Each doubling of the RMS adds the same to the ribbon's width."""
     drawing.label(x, 10, title, size=13, bold=True)
     drawing.label(x, 25, note, size=11, muted=True)
     halves = [min(max(23 + 3.6 * math.log2(value), 0.4), 52) for value in values]

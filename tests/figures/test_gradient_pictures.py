@@ -26,9 +26,9 @@ def test_the_running_example_backwards():
 
 
 def test_a_step_shows_nothing_that_comes_after_it():
-    drawing = backward_rows(example.layer(), X, TARGET, upto="value")
+    drawing = backward_rows(example.layer(), X, TARGET, upto="activation")
     assert column(drawing, "δ_{z}", 4) == numbers(drawing, "sum") == []
-    assert "values" in drawing.alt and "scores" not in drawing.alt
+    assert "activations" in drawing.alt and "pre-activations" not in drawing.alt
 
 
 def test_a_smooth_activation_has_its_own_slopes():
