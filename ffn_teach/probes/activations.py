@@ -74,7 +74,8 @@ def activation_stats(
     def add(site: Site, seen: Seen) -> None:
         if not seen.hidden.isfinite().all():  # NaN is not zero, so it would be active
             raise ValueError(f"{title(site)} has NaN or infinite values")
-        if (active := rule(seen.hidden, seen.on)) is None:
+        active = rule(seen.hidden, seen.on)
+        if active is None:
             problem = f"{title(site)} calls no activation that is known"
             raise ValueError(f'{problem}, so use definition="nonzero" or "large"')
         experts, tokens = seen.experts[seen.ran].cpu(), len(seen.experts)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ffn_teach.layers import MoELayer, collect_routing
-from ffn_teach.probes.site import Mixture
+from ffn_teach.probes.site import Mixture, child_of
 from ffn_teach.probes.state import Overhear, tensors_in
 
 
@@ -36,8 +36,8 @@ class Choices:
     def listen(self, module: nn.Module, mixture: Mixture) -> Iterator[None]:
         """Fill these choices in from one call of ``module``."""
         with ExitStack() as hooks:
-            for path in {mixture.path, mixture.router.split(".")[0]}:
-                if (part := dict(module.named_children()).get(path)) is not None:
+            for key, part in module.named_children():
+                if key in (mixture.path, child_of(mixture.router)):
                     hook = part.register_forward_pre_hook(self._given, with_kwargs=True)
                     hooks.enter_context(hook)
             if not isinstance(module, MoELayer):
@@ -92,7 +92,8 @@ class Choices:
 
     def _pick(self, new: Tensor) -> bool:
         """Take a pick in. One made again, as for a balance loss, changes nothing."""
-        if (old := self.experts) is not None:
+        old = self.experts
+        if old is not None:
             if new.shape[1] == 1 and (new != old).all():  # a second choice, made apart
                 new = torch.cat([old, new], dim=1)
             elif self.weights is not None or new.shape[1] < old.shape[1]:
@@ -102,7 +103,8 @@ class Choices:
 
     def _follow(self, values: Tensor) -> None:
         """The weights are the last such tensor with a number for each choice alone."""
-        if (experts := self.experts) is None or not values.is_floating_point():
+        experts = self.experts
+        if experts is None or not values.is_floating_point():
             return
         if values.numel() in (experts.numel(), self.tokens * self.count):
             self._scores[id(values)] = values

@@ -74,7 +74,8 @@ def diagnose(module: nn.Module, d_model: int | None = None) -> Diagnosis:
     notes = []
     if any(isinstance(m, MoELayer) and m.capacity_factor for m in module.modules()):
         notes.append("the capacity was lifted: it makes tokens compete, by design.")
-    if frozen := [name for name, p in module.named_parameters() if not p.requires_grad]:
+    frozen = [name for name, p in module.named_parameters() if not p.requires_grad]
+    if frozen:
         notes.append(f"frozen, so not checked for gradients: {first_few(frozen)}.")
 
     problems, passed = {}, []
@@ -166,7 +167,7 @@ def _gradient_flow(layer: nn.Module, x: Tensor) -> str | None:
     idle: set[nn.Parameter] = set()  # an expert with no rows rightly has gradient zero
 
     def note_use(part: nn.Module, args: tuple) -> None:
-        if (given := first_tensor(args)) is not None and not given.numel():
+        if args and isinstance(args[0], Tensor) and not args[0].numel():
             idle.update(part.parameters())
 
     for part in layer.modules():
@@ -176,7 +177,8 @@ def _gradient_flow(layer: nn.Module, x: Tensor) -> str | None:
     for _ in range(2):
         backward(x)
         grads = {n: p.grad for n, p in trainable.items() if p.grad is not None}
-        if broken := [name for name, g in grads.items() if not g.isfinite().all()]:
+        broken = [name for name, g in grads.items() if not g.isfinite().all()]
+        if broken:
             return f"NaN or infinity in the gradient of {first_few(broken)}."
         sizes = {name: grad.norm().item() for name, grad in grads.items()}
         floor = 1e-6 * max(sizes.values(), default=0)  # rounding leaves about so much
@@ -193,7 +195,8 @@ def _gradient_flow(layer: nn.Module, x: Tensor) -> str | None:
             f"matrices that both start at zero."
         )
     backward(x[:1, :1])
-    if skipped := [name for name, p in trainable.items() if p.grad is None]:
+    skipped = [name for name, p in trainable.items() if p.grad is None]
+    if skipped:
         return (
             f"on one token, the gradient of {first_few(skipped)} is None and not zero, "
             f"which can hang distributed training. Run idle experts on no rows."
@@ -221,9 +224,8 @@ def _nonlinearity(layer: nn.Module, x: Tensor) -> str | None:
     other = x.flip(0)
     if not same(_run(layer, (x + other) / 2), (y + _run(layer, other)) / 2):
         return None
-    if zeros := [
-        n for n, p in layer.named_parameters() if not ("bias" in n or p.any())
-    ]:
+    zeros = [n for n, p in layer.named_parameters() if not ("bias" in n or p.any())]
+    if zeros:
         advice = "If it is meant to start so, diagnose it after a training step."
         return f"the whole layer is linear while {first_few(zeros)} is zero. {advice}"
     return "the whole layer is linear, so its width adds nothing."

@@ -54,8 +54,7 @@ class _Signs:
 
 @contextmanager
 def watch_dense(site: Site, see: See) -> Iterator[None]:
-    maps, signs, down = site.maps, _Signs(site.d_ff), site.down
-    ups = site.ups
+    maps, ups, down, signs = site.maps, site.ups, site.down, _Signs(site.d_ff)
     # Our layers that take no activation have a ReLU, and may then drop some units.
     by_sign = maps.own and not hasattr(site.module, "activation")
     firsts: list[Tensor] = []  # if no activation is heard, what the first map gave
@@ -156,9 +155,10 @@ def hook_experts(site: Site, visit: Callable[..., Tensor | None]) -> Iterator[No
             offset, rows = args[right].data_ptr() - stack.data_ptr(), args[left]
             if not 0 <= offset < stack.nbytes:
                 continue
+            dim = _experts_dim(args, rows, site.num_experts)
             if args[right].ndim == 2:
                 rows = step(offset * site.num_experts // stack.nbytes, rows)
-            elif (dim := _experts_dim(args, rows, site.num_experts)) is None:
+            elif dim is None:
                 for expert in range(site.num_experts):  # each is given every token
                     step(expert, rows)
             else:

@@ -62,8 +62,8 @@ def experts_in_turn(module: nn.Module, way: str = "eager") -> Iterator[None]:
     name = "_experts_implementation"
     with ExitStack() as restore:
         for config in (getattr(part, "config", None) for part in module.modules()):
-            if (before := getattr(config, name, way)) != way:
-                restore.callback(setattr, config, name, before)
+            if getattr(config, name, way) != way:
+                restore.callback(setattr, config, name, getattr(config, name))
                 setattr(config, name, way)
         yield
 

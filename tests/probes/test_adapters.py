@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+import ffn_teach as ft
 from ffn_teach import probes, surgery
 from ffn_teach.lab import TinyTransformer
 from tests.helpers import assert_close
@@ -109,6 +110,24 @@ def test_an_adapter_written_into_the_ffn_is_watched_and_not_cut():
     for change in [probes.keep_top_k(model, 1), probes.set_unit(site, 0, 1.0)]:
         with pytest.raises(ValueError, match="without passing through z"), change:
             pass
+
+
+@pytest.mark.parametrize("wrap", [LoRA, BareLoRA])
+def test_a_router_with_an_adapter(wrap):
+    layer, x = ft.MoELayer(8, 12, 6), torch.randn(9, 8)
+    layer.gate = wrap(layer.gate)
+    (site,) = probes.find_ffns(layer)
+    assert (site.num_experts, site.d_model) == (6, 8)
+    assert torch.equal(probes.expert_load(layer, x)[0].counts, layer.route(x).load())
+
+
+def test_extract_copies_our_adapted_layer_and_refuses_anothers():
+    ours, x = adapted_and_merged("ours", LoRA)[0], torch.randn(3, 8)
+    site = probes.find_ffns(ours)[0]
+    assert_close(probes.extract(site)(x), site.module(x))
+    assert probes.diagnose(site.module).problems == {}
+    with pytest.raises(ValueError, match="merge that into its matrix"):
+        probes.extract(probes.find_ffns(adapted_and_merged("Llama", LoRA)[0])[0])
 
 
 def test_an_activation_after_an_adapted_map_is_no_part_of_it():

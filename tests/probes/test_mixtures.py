@@ -148,6 +148,17 @@ def test_rows_that_match_no_token_are_refused_and_loads_still_read():
     assert probes.expert_load(layer, batch)[0].counts.sum() == 16
 
 
+def test_finding_tokens_in_the_experts_queues_takes_memory_in_step_with_them():
+    block = families.tiny("Mixtral").layers[0].mlp
+    sites = probes.find_ffns(block)
+
+    def peak(tokens):
+        x = torch.randn(1, tokens, 16)
+        return probes.peak_bytes(lambda: probes.hidden_values(block, x, sites=sites))
+
+    assert peak(10_000) < 12 * peak(1000)
+
+
 def test_dropped_choices_have_no_hidden_values():
     layer = ft.MoELayer(8, 12, 4, 1, capacity_factor=1.0, expert=ft.GLUFeedForward)
     x = torch.randn(8).expand(8, 8)  # all choose one expert, which has room for two

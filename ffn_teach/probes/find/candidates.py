@@ -29,7 +29,10 @@ def own_layer(module: nn.Module, maps: Linears) -> Maps | None:
 
 def own_mixture(layer: nn.Module, inner: dict[str, Site]) -> Mixture:
     """The parts of an ``MoELayer``, given the FFNs inside it."""
-    router = next(k for k, _ in layer.named_parameters() if child_of(k) == "gate")
+    gate = layer.get_submodule("gate")  # it may have an adapter
+    router = next(
+        k for k, p in gate.named_parameters("gate") if p.shape == shape_of(gate)
+    )
     experts = tuple(site for k, site in inner.items() if child_of(k) == "experts")
     shared = tuple(site for site in inner.values() if site not in experts)
     return Mixture("experts", router, (), experts, shared)

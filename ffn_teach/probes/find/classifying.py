@@ -20,6 +20,7 @@ from ffn_teach.probes.site import UNCALLED, Maps, Mixture, child_of
 FFN_NAME = re.compile(
     r"(mlp|ffn|\bff|feed_?forward|moe(block|layer)?|experts?|actdense)$", re.I
 )
+IN_NORM = re.compile(r"norm(\.|$)")
 LISTS = nn.ModuleList, nn.ModuleDict, nn.ParameterList, nn.ParameterDict
 
 
@@ -51,7 +52,9 @@ def wired_ffns(
             continue
         d_model, d_ff = shape_of(maps[down])
         residual = "" in sources and d_ff == d_model
-        gain = d_model >= 16 * d_ff and not _in_an_ffns_place(name, module, ups)
+        gain = d_model >= 16 * d_ff and not _in_an_ffns_place(
+            name, module, len(ups) > 1
+        )
         meant = d_ff >= d_model and (not name or named_like_ffn(name, module))
         factors = wiring.is_linear(ups, down) and not meant  # as in LoRA
         if not (residual or gain or factors):
@@ -64,11 +67,11 @@ def as_traced(name: str, module: nn.Module, maps: Maps, wiring: Wiring) -> Maps:
     return maps._replace(alone=alone, leaks=wiring.goes_round(maps.ups, maps.down))
 
 
-def _in_an_ffns_place(name: str, module: nn.Module, ups: tuple[str, ...]) -> bool:
+def _in_an_ffns_place(name: str, module: nn.Module, gated: bool) -> bool:
     """Anywhere else, a very narrow pair of maps computes a scale for other values."""
-    named = named_like_ffn(name, module) or any(map(FFN_NAME.search, name.split(".")))
-    return "norm" not in name and (
-        not name or named or ups[1:] != () or _is_block(module)
+    named = any(map(FFN_NAME.search, [*name.split("."), type(module).__name__]))
+    return not IN_NORM.search(name) and (
+        not name or named or gated or _is_block(module)
     )
 
 
@@ -167,9 +170,9 @@ def doubts_by_lists(module: nn.Module) -> Iterator[Doubt]:
 def doubts_by_name(name: str, module: nn.Module, maps: Linears) -> Iterator[Doubt]:
     """A module that is called an FFN must be explained by some site."""
     named = named_like_ffn(name, module)
-    if named and "norm" not in name and not _projects(module, maps):
+    if named and not IN_NORM.search(name) and not _projects(module, maps):
         held = module.named_parameters()
-        matrices = [p for path, p in held if p.ndim > 1 and "norm" not in path]
+        matrices = [p for k, p in held if p.ndim > 1 and not IN_NORM.search(k)]
         yield Doubt("is not wired as an FFN is", matrices)
     if named or type(module).forward.__module__.startswith("ffn_teach.fast"):
         buffers = [b for b in module.buffers(recurse=False) if b.ndim == 2]
@@ -184,6 +187,6 @@ def is_quantised(linear: nn.Module) -> bool:
 
 def _projects(module: nn.Module, maps: Linears) -> bool:
     """Whether it ends at another width, as a vision tower's end does."""
-    shapes = [shape_of(each) for path, each in maps.items() if "norm" not in path]
+    shapes = [shape_of(each) for k, each in maps.items() if not IN_NORM.search(k)]
     stacked = any(p.ndim > 2 for p in module.parameters())
     return bool(shapes) and not stacked and shapes[0][1] != shapes[-1][0]

@@ -100,8 +100,10 @@ def _dense(site: Site) -> nn.Module:
 
     def matrices(source: Any) -> Matrices:
         parts = {path: source.get_submodule(path) for path in [*ups, down]}
-        if odd := [path for path, part in parts.items() if not hasattr(part, "weight")]:
-            raise _differs(site, f"{odd[0]} is not a plain linear map")
+        for path, part in parts.items():
+            if not hasattr(part, "weight"):
+                advice = "If it has an adapter, merge that into its matrix first"
+                raise _differs(site, f"{path} is not a plain linear map. {advice}")
         turned = {k: m.weight.T for k, m in parts.items() if hasattr(m, "nx")}  # GPT-2
         weights = {k: m.weight.flatten(1) for k, m in parts.items()} | turned
         return {path: (weights[path], part.bias) for path, part in parts.items()}
