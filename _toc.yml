@@ -39,6 +39,7 @@ parts:
       - file: book/how-we-measure
       - file: book/workbench
       - file: book/playground
+      - file: book/review
       - file: book/summary
       - file: book/glossary
       - file: book/assignment

@@ -11,10 +11,12 @@ from sphinx.application import Sphinx
 
 UNREAD = (
     "script, style, noscript, svg, select, .headerlink, .toctree-wrapper, "
-    ".ffn-controls, .ffn-readout, .ffn-tools, .ffn-code-label, .ffn-unbuilt"
+    ".ffn-controls, .ffn-readout, .ffn-tools, .ffn-code-label, .ffn-unbuilt, "
+    ".ffn-review, .ffn-question > details, [data-given], div.math, mjx-math"
 )
 LINK = re.compile(r'(?s)<a class="reference internal" href="([^"#]+)">(.*?)</a>')
 BLOCKS = ["p", "div", "li", "td", "th", "dt", "dd", "figcaption", "summary", "br"]
+SIGNS = {"msup > :last-child": "^", "mfrac > :last-child": "/", "msqrt": "√"}
 
 
 def passages(body: str) -> list[dict[str, str]]:
@@ -25,6 +27,10 @@ def passages(body: str) -> list[dict[str, str]]:
         tag.extract()
     for tag in soup.find_all(BLOCKS):
         tag.append(" ")
+    # What is left of a formula is its MathML, whose text reads well with a few signs.
+    for selector, sign in SIGNS.items():
+        for tag in soup.select(selector):
+            tag.insert(0, sign)
 
     found = []
     for part in reversed(
@@ -101,6 +107,6 @@ def write_index(app: Sphinx, error: Exception | None) -> None:
 
 
 def setup(app: Sphinx) -> None:
-    app.connect("html-page-context", note_page)
+    app.connect("html-page-context", note_page, priority=850)  # once the maths is set
     app.connect("build-finished", write_index)
     app.add_js_file("search.js", loading_method="defer", priority=600)

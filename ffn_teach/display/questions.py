@@ -89,9 +89,13 @@ class Question:
         return _details("Answer", "\n\n".join(parts))
 
     def _said(self, numbers: Numbers) -> str:
+        values = _listed(numbers)
+        large = (
+            ",.0f" if len(values) == 1 else ".0f"
+        )  # in a list, commas part the numbers
         texts = [
-            f"{n:,.0f}" if n.is_integer() or abs(n) >= 1000 else f"{n:.3g}"
-            for n in _listed(numbers)
+            format(n, large if n.is_integer() or abs(n) > 999 else ".3g")
+            for n in values
         ]
         text = ", ".join(texts).replace("-", "−") or "none"
         if len(texts) > 1 and not isinstance(numbers, set | frozenset):

@@ -1,12 +1,15 @@
 from functools import partial
 from http import HTTPStatus
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Thread
 
 import pytest
 from chromium import launch
 from playwright.sync_api import expect, sync_playwright
 
+from tests.book import specimen
 from tests.book.helpers import HTML, PATIENCE, Visit
 from tests.helpers import missing
 
@@ -33,6 +36,13 @@ def browser(playwright):
 def built():
     if not (HTML / "book" / "index.html").exists():
         missing("the book is not built: run make book")
+
+
+@pytest.fixture(scope="package")
+def charts(built):
+    """The path of a page with the charts "contest" and "alone"."""
+    with TemporaryDirectory(dir=HTML.parent) as folder:
+        yield specimen.write(Path(folder))
 
 
 class Files(SimpleHTTPRequestHandler):

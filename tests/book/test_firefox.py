@@ -13,6 +13,7 @@ HOME, END = "\ue011", "\ue010"  # WebDriver's codes for these keys
 FIGURE = re.compile(r'<figure class="ffn-explore" id="([^"]*)" data-traces="([^"]*)"')
 REACH = """async (id) => {
     const root = document.getElementById(id);
+    root.closest(".ffn-held")?.querySelector(".ffn-cover button").click();
     root.scrollIntoView({ behavior: "instant" });
     while (!root.querySelector(".cartesianlayer g, .ffn-drawing"))
       await new Promise(requestAnimationFrame);
@@ -48,10 +49,10 @@ def firefox(built, tmp_path):
 
 
 # One test, because Firefox is slow to start.
-def test_each_kind_of_explorer_draws_and_answers_the_keyboard(firefox):
-    firefox.goto(GATING.as_uri() + "?variant=GEGLU&against=GELU#explore-contest")
+def test_each_kind_of_explorer_draws_and_answers_the_keyboard(firefox, charts):
+    firefox.goto(charts.as_uri() + "?variant=root&against=cube#explore-contest")
     firefox.call(REACH, "explore-contest")
-    assert "GEGLU" in firefox.call(STATE, "explore-contest")
+    assert "root" in firefox.call(STATE, "explore-contest")
 
     for path, explorer in one_of_each_kind():
         firefox.goto(path.as_uri())

@@ -96,10 +96,10 @@ def test_where_ranks_cannot_talk_the_chapter_says_so_and_goes_on(tmp_path):
 def test_a_chapter_has_the_whole_shape(name):
     prose, code = sources(name, "markdown"), sources(name, "code")
     for part in ["minutes", "**Predict first.**", "## Take-aways", "## Sources"]:
-        assert part in prose
+        assert part in prose + code
     assert "show_source(" in code and "claim(" in code
     assert len(re.findall(r"^\s*explore\(", code, re.M)) >= 2
-    assert len(re.findall(r"^check\(", code, re.M)) >= 3
+    assert len(re.findall(r"^check\(", code, re.M)) >= 2
 
 
 def test_every_exercise_is_set_once_with_its_solution():

@@ -14,6 +14,7 @@ from tests.book.accessibility import OF_LOOKS, violations
 from tests.book.drawings import check_drawings
 from tests.book.helpers import A4, HTML, NOTEBOOKS, PAGES, PHONE, check_control, reach
 from tests.book.legibility import BROKEN_NAMES, CHART_FAULTS
+from tests.book.questions import check_questions
 
 PROSE = """() => {
     const copy = document.querySelector("article").cloneNode(true);
@@ -28,6 +29,12 @@ FITS_A_DARK_PHONE = """(plot) => plot.layout.width === plot.clientWidth
 # The theme lets the keyboard reach what scrolls, a moment after the window is resized.
 TAB_STOPS = """() => [...document.querySelectorAll("pre, .pst-scrollable-table-container")]
     .every((each) => each.scrollWidth <= each.clientWidth || each.tabIndex === 0)"""
+OFF_THE_PROJECTOR = """() => [...document.querySelectorAll(".ffn-explore")].filter((root) => {
+    root.classList.add("ffn-presented");
+    const fits = root.scrollHeight <= innerHeight && root.scrollWidth <= innerWidth;
+    root.classList.remove("ffn-presented");
+    return !fits;
+}).map((root) => root.id)"""
 # What passes the edge of the paper, or of a box that on a screen would scroll.
 CUT_OFF = """() => [...document.querySelectorAll("article *:not(svg *, mjx-container *, pre *)")]
     .filter((each) => each.checkVisibility())
@@ -109,7 +116,9 @@ def test_a_page(visit, name):
     assert path.stat().st_size <= 1_500_000
     check_links(page)
     check_text(page)
+    check_questions(page)
     check_explorers(page, explorers)
+    assert page.evaluate(OFF_THE_PROJECTOR) == []
     assert violations(page) == []
 
     page.set_viewport_size(PHONE["viewport"])

@@ -63,6 +63,16 @@ def test_a_fold_just_opened_prints_in_full_ink(visit):
     assert page.evaluate(faintest) == 1
 
 
+def test_paper_has_no_way_back_to_the_top(visit):
+    page = visit(HTML / "book" / "summary.html", reduced_motion="reduce").page
+    button = page.locator("#pst-back-to-top")
+    button.evaluate(
+        "button => (button.style.display = 'block')"
+    )  # as scrolling up does
+    page.emulate_media(media="print")
+    assert not button.is_visible()
+
+
 def test_a_name_in_a_printed_table_is_not_broken(visit):
     page = visit(HTML / "book" / "reference" / "recordings.html").page
     page.set_viewport_size(A4)
@@ -92,9 +102,11 @@ def test_the_pdf_has_contents_figures_answers_and_links(visit, tmp_path):
         heading = squeezed(heading.removesuffix("#"))
         number = re.search(rf"{re.escape(heading)}(\d+)", by_number["ii"])[1]
         assert heading in by_number[number]
-    shown = "article :is(figcaption, .ffn-readout, details pre)"
+    shown = "article :is(figcaption, .ffn-readout, details pre, .ffn-choices span, [data-kind] p)"
     whole = "".join(bodies)
-    for text in page.locator(shown).all_text_contents():
+    plain = page.locator(shown).filter(has_not=page.locator("mjx-container"))
+    assert "Ifyouchose(" in whole and "Skipandshow" not in whole
+    for text in plain.all_text_contents():
         assert squeezed(text) in whole
     assert "find_spec" not in whole and "hadnotarrived" not in whole
 

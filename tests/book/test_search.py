@@ -1,5 +1,8 @@
 """Search: its ranking, its excerpts, and where a result opens."""
 
+import re
+
+import pytest
 from playwright.sync_api import expect
 from search_index import passages
 
@@ -47,6 +50,7 @@ def test_a_definition_comes_first_under_any_of_its_names(built, visit):
         ("multilayer perceptron", "MLP"),
         ("backprop", "backpropagation"),
         ("neurons", "hidden unit"),
+        ("What is SwiGLU?", "SwiGLU"),
     ]:
         results = ask(page, query)
         expect(page.locator(".ffn-definition a")).to_have_text(term, ignore_case=True)
@@ -69,6 +73,29 @@ def test_a_result_has_an_excerpt_and_opens_at_the_word(either):
     page.keyboard.press("Escape")
     expect(page.locator("mark")).to_have_count(0)
     assert opened.problems == []
+
+
+@pytest.mark.parametrize(
+    ("query", "section", "phrase"),
+    [
+        ("load balancing", "moe-training.html", "load.balanc"),
+        ("dying ReLU", "#the-dying-relu", "dead|dying"),
+    ],
+)
+def test_a_phrase_leads_to_its_own_section_and_is_in_view(
+    built, visit, query, section, phrase
+):
+    page = visit(SEARCH, f"?q={query}", reduced_motion="reduce").page
+    link = page.locator(".ffn-results li li a").first
+    assert section in link.get_attribute("href")
+    link.click()
+    marks = page.locator("section:target mark:visible")
+    expect(marks.filter(has_text=re.compile(phrase, re.I)).first).to_be_in_viewport()
+
+
+def test_no_excerpt_can_hold_raw_latex(built):
+    index = (HTML / "_static" / "search-pages.js").read_text("utf-8")
+    assert "8d^2" in index and not re.search(r"\\\\(mathrm|varphi|frac)", index)
 
 
 def test_a_hit_in_hidden_code_is_shown(built, visit):

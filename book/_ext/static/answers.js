@@ -27,6 +27,8 @@ const ffnAnswers = (() => {
       .replace(/-\s+/g, "-")
       .trim();
 
+  const bare = (text) => text.replace(/^(?:tensor|torch\.size)?[([{\s]+|[)\]},\s]+$/g, "");
+
   // Every number that some digits could mean. The book's own way of writing comes first.
   function plain(text) {
     const found = [];
@@ -55,18 +57,24 @@ const ffnAnswers = (() => {
     return [...new Set(read(...text.match(form).slice(1)).filter(Number.isFinite))];
   }
 
-  // The unit may be typed too, or its first letters. A percentage may be given as a share.
-  function single(text, unit) {
-    const [, digits, word] = text.match(/^(.*?[\d ])([^\d .,]+)$/) ?? [];
-    const named = word && (tidy(unit).startsWith(word) || (unit === "%" && word === "percent"));
+  // The unit may be typed too, or its first letters. If it is a scale, such as % or billion,
+  // and is not typed, the number may have been written out in full.
+  function single(text, given) {
+    const unit = tidy(given);
+    const whole = unit && text.endsWith(unit) && [text, text.slice(0, -unit.length), unit];
+    const [, digits, word] = whole || (text.match(/^(.*?[\d ])([^\d .,]+)$/) ?? []);
+    const alike = word && SCALES[word] && SCALES[word] === SCALES[unit];
+    const times = unit.startsWith("times") && /^[x×]$/.test(word);
+    const named = word && (unit.startsWith(word) || alike || times);
     const readings = number(named ? digits : text);
-    const shares = unit === "%" && !named ? readings.filter((n) => Math.abs(n) <= 1) : [];
-    return [...new Set([...readings, ...shares.map((n) => 100 * n)])].map((n) => [n]);
+    const inFull = named || !SCALES[unit] ? [] : readings.map((n) => n / SCALES[unit]);
+    return [...readings, ...inFull].map((n) => [n]);
   }
 
   // A comma may part two numbers or lie inside one, so each way of parting them is tried.
-  function several(text) {
-    const inside = text.replace(/^(?:tensor|torch\.size)?[([{<\s]+|[)\]}>,\s]+$/g, "");
+  function several(text, given) {
+    const unit = tidy(given);
+    const inside = bare(unit && text.endsWith(unit) ? text.slice(0, -unit.length) : text);
     if (inside === "none") return [[]];
     const partings = [/;/, /,? and |, /, /\s+/, /,? and |,/, /[x×]/];
     const lists = partings.map((parting) => inside.split(parting)).filter((l) => l.length <= 16);
@@ -79,6 +87,9 @@ const ffnAnswers = (() => {
     const slack = within.endsWith("%") ? (Math.abs(wanted) * parseFloat(within)) / 100 : +within;
     return Math.abs(given - wanted) <= slack + 1e-12 * Math.abs(wanted) + 1e-7 * slack;
   }
+
+  const same = (given, wanted, { within }) =>
+    wanted.length === given.length && wanted.every((n, at) => close(given[at], n, within));
 
   // What can be said of a wrong answer that the author did not foresee.
   function hint(given, { kind, answer, within }) {
@@ -100,8 +111,7 @@ const ffnAnswers = (() => {
   // For one reading: { right }, { mistake }, which is a place in the list, or { hint }.
   function verdict(reading, key) {
     const given = key.kind === "set" ? [...new Set(reading)].sort((a, b) => a - b) : reading;
-    const is = (wanted) =>
-      wanted.length === given.length && wanted.every((n, at) => close(given[at], n, key.within));
+    const is = (wanted) => same(given, wanted, key);
     if (is(key.answer)) return { right: true };
     const mistake = key.mistakes.findIndex(is);
     return mistake < 0 ? { hint: hint(given, key) } : { mistake };
@@ -111,11 +121,13 @@ const ffnAnswers = (() => {
   function judge(typed, key) {
     const text = typed.length > LONGEST ? "" : tidy(typed);
     const alone = key.kind !== "set" && key.answer.length === 1;
-    const lengths = [key.answer, ...key.mistakes].map((each) => each.length);
-    const fitting = (alone ? single(text.replace(/^\((.*)\)$/, "$1"), key.unit) : several(text))
-      .filter((each) => (key.kind === "set" ? each.every(Number.isInteger) : lengths.includes(each.length)))
-      .filter((each) => key.kind === "set" || each.length === lengths[0] || !verdict(each, key).hint);
-    const readings = [...new Map(fitting.map((each) => [String(each), each])).values()];
+    // A list of another length is no answer, unless it is one of the known mistakes.
+    const fits = (each) =>
+      key.kind === "set"
+        ? each.every(Number.isInteger)
+        : each.length === key.answer.length || key.mistakes.some((m) => same(each, m, key));
+    const found = alone ? single(bare(text), key.unit) : several(text, key.unit);
+    const readings = [...new Map(found.filter(fits).map((each) => [String(each), each])).values()];
     if (!readings.length) return { unread: true };
     const [first, ...others] = readings.map((each) => verdict(each, key));
     return first.right || others.every((each) => each.hint) ? first : { either: readings };

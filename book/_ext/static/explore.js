@@ -61,7 +61,7 @@
 
   // A picture, under some paragraphs of plain text.
   function headed({ svg, width, height }, paragraphs) {
-    const [font, leading, margin] = ["14px sans-serif", 20, 10];
+    const [family, leading, margin] = ["Helvetica, Arial, sans-serif", 20, 10];
     const file = document.implementation.createDocument(SVG, "svg");
     const set = (element, attributes) => {
       for (const pair of Object.entries(attributes)) element.setAttribute(...pair);
@@ -69,14 +69,14 @@
     };
     const add = (tag, attributes) =>
       file.documentElement.appendChild(set(file.createElementNS(SVG, tag), attributes));
-    // Another program's font may be wider than this browser's.
-    const lines = paragraphs.flatMap((text) => wrapped(text, font, 0.92 * width));
+    // Another program may fall back on DejaVu Sans or Verdana, which are a fifth wider.
+    const lines = paragraphs.flatMap((text) => wrapped(text, `14px ${family}`, 0.78 * width));
     const top = lines.length * leading + margin;
     const viewBox = `0 0 ${width} ${top + height}`;
     set(file.documentElement, { width, height: top + height, viewBox });
     add("rect", { width, height: top + height, fill: PAPER.background });
     lines.forEach((line, n) => {
-      const style = `font-family: sans-serif; font-size: 14px; fill: ${PAPER.ink}`;
+      const style = `font-family: ${family}; font-size: 14px; fill: ${PAPER.ink}`;
       add("text", { x: margin, y: (n + 1) * leading, style }).textContent = line;
     });
     const picture = new DOMParser().parseFromString(svg, "image/svg+xml").documentElement;

@@ -5,13 +5,13 @@ const ffnProgress = (() => {
   // { chapter: { question: "" until it is tried, and then "right" or "missed" } }
   const KEY = "ffn-answers";
   let kept = {}; // for this visit, if storage is blocked or full
-  let stored = true;
+  let stored = !localStorage.blocked; // set by the page's head
 
   function read() {
     try {
       if (stored) kept = { ...JSON.parse(localStorage.getItem(KEY)) };
     } catch {
-      // Blocked, or not ours to read.
+      // What is there is not ours, and the next answer replaces it.
     }
     return kept;
   }
@@ -60,6 +60,14 @@ const ffnProgress = (() => {
       const results = names.map((each) => [each, each === name ? outcome : result(chapter, each)]);
       write({ ...read(), [chapter]: Object.fromEntries(results) });
     },
-    forget: () => write({}),
+    // Returns a function that undoes it.
+    forget() {
+      const before = read();
+      write({});
+      return () => write(before);
+    },
+    get stored() {
+      return stored;
+    },
   };
 })();

@@ -10,12 +10,13 @@
   };
   const button = (text, onclick, className = "") =>
     make("button", { type: "button", onclick, className }, text);
+  const target = () => document.getElementById(location.hash.slice(1));
   const said = (numbers) => {
     const texts = numbers.map((n) => String(+n.toPrecision(12)).replace("-", "−"));
     return texts.length > 1 ? `(${texts.join(", ")})` : texts[0];
   };
 
-  // One wording of a question, with its own answer. `report` hears "right" or "missed".
+  // One wording of a question, with its own answer. `report` hears "right", "missed" or "shown".
   class Variant {
     constructor(root, id, report) {
       const { kind, answer, within, unit } = root.dataset;
@@ -33,7 +34,7 @@
       this.form = list ? this.choices(list) : this.box();
       this.form.setAttribute("aria-describedby", wording.id);
       root.prepend(wording, this.form, this.reply);
-      this.fold.firstElementChild.addEventListener("click", () => report("missed"));
+      this.fold.firstElementChild.addEventListener("click", () => report("shown"));
     }
 
     choices(list) {
@@ -90,9 +91,10 @@
         this.say("right", make("strong", {}, "Right."));
         this.fold.open = true;
       } else {
-        const reply = hint ? make("div", {}, make("p", {}, make("em"), ` ${hint}`)) : this.replies[mistake].cloneNode(true);
-        reply.querySelector("em").replaceWith(make("strong", {}, "Not yet.")); // "If you chose (a):"
-        this.say("wrong", ...reply.childNodes);
+        const verdict = make("strong", {}, "Not yet.");
+        const reply = this.replies[mistake]?.cloneNode(true);
+        reply?.querySelector("em").replaceWith(verdict); // for "If you chose (a):"
+        this.say("wrong", ...(reply?.childNodes ?? [make("p", {}, verdict, ` ${hint}`)]));
       }
       this.report(right ? "right" : "missed");
     }
@@ -129,14 +131,15 @@
       this.held = all(".cell_output > :not(:has(.ffn-question), .ffn-question *)")
         .filter(follows)
         .slice(0, +root.dataset.hold);
-      this.restore();
+      this.restore(0);
     }
 
     get result() {
       return ffnProgress.result(this.chapter, this.name);
     }
 
-    restore() {
+    restore(variant) {
+      this.show(variant);
       const notes = { right: "Last time you were right.", missed: "Last time you missed this one." };
       this.note.textContent = notes[this.result] ?? "";
       this.uncover();
@@ -144,7 +147,7 @@
     }
 
     cover(output) {
-      if (output.contains(document.querySelector(":target"))) return; // a link to this figure
+      if (output.contains(target())) return; // a link to this figure
       const show = () => {
         this.uncover();
         output.tabIndex = -1;
@@ -166,9 +169,11 @@
       this.uncover();
       if (this.#reported) return;
       this.#reported = true;
+      if (outcome === "shown" && this.result) return; // reading it again is no miss
       this.note.textContent = "";
       const names = questions.filter((q) => q.chapter === this.chapter).map((q) => q.name);
-      ffnProgress.record(this.chapter, names, this.name, outcome);
+      ffnProgress.record(this.chapter, names, this.name, outcome === "right" ? outcome : "missed");
+      tally();
     }
 
     show(place) {
@@ -176,7 +181,7 @@
       this.#reported = false;
       const variant = this.variants[this.#shown];
       variant.reset();
-      this.root.firstElementChild.replaceWith(variant.root);
+      if (!variant.root.matches(".ffn-ready > *")) this.root.firstChild.replaceWith(variant.root);
       return variant;
     }
 
@@ -185,9 +190,69 @@
     }
   }
 
+  // The review page deals a few at a time. It mixes the chapters, and leaves those that
+  // the reader has not begun until last.
+  function review(list) {
+    const HAND = 5;
+    const places = new Map(questions.map((each) => [each, each.root.closest(".ffn-review > *")]));
+    const more = button("", () => deal()[0].root.querySelector("input, button").focus());
+    let waiting = [];
+
+    function deal() {
+      if (!waiting.length) waiting = ordered();
+      const hand = waiting.splice(0, HAND);
+      for (const each of hand)
+        each.restore(each.result ? Math.floor(Math.random() * each.variants.length) : 0);
+      more.textContent = waiting.length ? "More questions" : "Start again";
+      list.replaceChildren(...hand.map((each) => places.get(each)), more);
+      return hand;
+    }
+
+    function ordered() {
+      const keyed = questions.map((each) => {
+        const chapter = questions.filter((other) => other.chapter === each.chapter);
+        const begun = chapter.some((other) => other.result);
+        const rank = begun ? ["missed", "", "right"].indexOf(each.result) : 3;
+        return { each, rank, place: chapter.indexOf(each) };
+      });
+      return keyed.sort((a, b) => a.rank - b.rank || a.place - b.place).map(({ each }) => each);
+    }
+
+    deal();
+    return () => {
+      waiting = [];
+      deal();
+    };
+  }
+
+  // Under the page: how the reader has done, and the button that forgets it.
+  const score = make("span", { role: "status" });
+  const forget = button("");
+  function tally(undo) {
+    const count = (result) => questions.filter((each) => each.result === result).length;
+    const tried = `${questions.length - count("")} of this page's ${questions.length} questions`;
+    const kept = ffnProgress.stored
+      ? "Your answers stay in this browser."
+      : "This browser will not store your answers.";
+    score.textContent = `You have tried ${tried}, and missed ${count("missed")}. ${kept}`;
+    forget.textContent = undo ? "Undo: bring them back" : "Forget my answers";
+    forget.onclick = () => {
+      const back = (undo ?? ffnProgress.forget)();
+      startAgain();
+      tally(back);
+    };
+  }
+
   const questions = all(".ffn-question").map((root) => new Question(root));
+  if (!questions.length) return;
+  const list = document.querySelector(".ffn-review");
+  const startAgain = list ? review(list) : () => questions.forEach((each) => each.restore(0));
+  const tools = make("p", { className: "ffn-score" }, score, forget);
+  const link = document.querySelector(".bd-docs-nav a[href$='review.html']");
+  if (link) score.after(make("a", { href: link.href }, "Review the core"));
+  document.querySelector("article > section")?.append(tools);
+  tally();
   addEventListener("hashchange", () => {
-    const target = document.querySelector(":target");
-    for (const each of questions) if (each.held.some((o) => o.contains(target))) each.uncover();
+    for (const each of questions) if (each.held.some((o) => o.contains(target()))) each.uncover();
   });
 })();

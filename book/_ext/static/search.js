@@ -6,12 +6,15 @@
   const WEIGHTS = {
     ...{ heading: 8, defines: 30, prose: 1, folded: 0.2, phrase: 4 }, // for each time that a term occurs
     title: 60, // for a page that is so named, by its title or by a link to it
-    home: 500, // for the page to which the glossary sends a term
+    home: 500, // for the page, and for the section, to which the glossary sends a term
+    exercises: 0.3, // they use a term often, and explain it nowhere
     name: 1000, // for the very class or function
     reference: 0.4, // any other in the API counts for less than a chapter does
   };
   const MOST = { defines: 1 }; // times that a term counts; elsewhere, 8
   const MOST_WORDS = 12;
+  const BETWEEN = "[^a-z0-9]{1,3}"; // the words of a phrase
+  const ASKING = /^(?:what(?:['’]s| is| are| does)|define|explain|meaning of) (?:an? |the )?| mean\W*$/gi;
   const given = new URLSearchParams(location.search);
 
   const words = (text) =>
@@ -69,24 +72,25 @@
 
   function search(query, pages, list) {
     const book = pages.map(whole).join("\n");
-    const isAsked = (name) => key(name) !== "" && key(name) === key(query);
+    const subject = query.replace(ASKING, "");
+    const isAsked = (name) => key(name) !== "" && key(name) === key(subject);
     const entries = pages.flatMap((page) => page.terms);
     const defined = entries.find(({ names }) => names.some(isAsked));
     // Another name for a term of the glossary is looked for under the book's own.
-    const sought = defined?.names[0] ?? query;
+    const sought = defined?.names[0] ?? subject;
     const asked = words(sought);
     const telling = asked.filter((word) => !stopwords.includes(word));
     const terms = [...new Set((telling.length ? telling : asked).map(stem))];
     const sources = terms.map((term) => pattern(term, book));
     const finders = sources.map(expression);
     const any = expression(sources.join("|"));
-    const phrase = terms.length > 1 ? [expression(sources.join("[^a-z0-9]{1,3}"))] : [];
+    const phrase = terms.length > 1 ? [expression(sources.join(BETWEEN))] : [];
 
     const isCode = /[A-Z_.]/.test(query.slice(1)); // MoELayer or find_ffns, and not "loss"
 
     const isNamed = (passage) => isCode && `.${passage.id}`.endsWith(`.${query}`);
 
-    function score(passage) {
+    function score(passage, page) {
       const weight = (finder) =>
         ["heading", "defines", "prose", "folded"].reduce(
           (sum, part) => sum + WEIGHTS[part] * Math.min(MOST[part] ?? 8, count(passage[part], finder)),
@@ -98,13 +102,15 @@
       // The rarest term counts in full. A passage that lacks one counts for little.
       const total = Math.min(...each) + 0.01 * Math.min(10, Math.max(...each)) + together;
       const share = passage.id.includes(".") ? WEIGHTS.reference : 1;
-      return total && share * total + named;
+      const practice = passage.id === "exercises" ? WEIGHTS.exercises : 1;
+      const home = Math.min(...each) && defined?.address === `${page.address}#${passage.id}`;
+      return total && share * practice * total + named + home * WEIGHTS.home;
     }
 
     const results = pages
       .filter((page) => terms.length && finders.every((finder) => count(whole(page), finder)))
       .map((page) => {
-        const hits = page.passages.map((passage) => ({ passage, score: score(passage) }));
+        const hits = page.passages.map((passage) => ({ passage, score: score(passage, page) }));
         const best = hits.filter((hit) => hit.score).sort((a, b) => b.score - a.score);
         const about = (name) => finders.every((finder) => count(name, finder));
         const titled = about(page.title) + page.called.some(about);
@@ -148,7 +154,9 @@
     while (walker.nextNode())
       if (!walker.currentNode.parentElement.closest(skipped)) nodes.push(walker.currentNode);
     const text = nodes.map((node) => node.data).join("\n");
-    const finder = expression(terms.map((term) => pattern(term, text)).join("|"));
+    const sources = terms.map((term) => pattern(term, text));
+    const phrase = expression(sources.join(BETWEEN));
+    const finder = expression([phrase.source, ...sources].join("|"));
     for (const node of nodes)
       if (count(node.data, finder)) node.replaceWith(...marked(node.data, finder));
 
@@ -160,7 +168,9 @@
     const passage = target?.closest("section, dl.py");
     const own = marks.filter((mark) => mark.closest("section, dl.py") === passage);
     const candidates = own.length ? own : marks;
-    const first = candidates.find((mark) => !mark.closest(".ffn-code, details")) ?? candidates[0];
+    const phrases = candidates.filter((mark) => count(mark.textContent, phrase));
+    const best = phrases.length ? phrases : candidates;
+    const first = best.find((mark) => !mark.closest(".ffn-code, details, .ffn-held")) ?? best[0];
     if (!first) return;
     first.closest(".ffn-code")?.dispatchEvent(new Event("beforematch", { bubbles: true }));
     first.closest("details")?.setAttribute("open", "");
