@@ -12,7 +12,7 @@ def rounded_bytes(rows: int, columns: int, bits: int, group: int) -> float:
 
 
 def loudest_units(hidden: Tensor, w_2: Tensor, count: int) -> list[int]:
-    # A unit writes its value times its column, so the two lengths multiply.
+    # A unit writes its activation times its column, so the two lengths multiply.
     written = hidden.norm(dim=0) * w_2.norm(dim=0)
     return sorted(written.topk(count).indices.tolist())
 
@@ -39,8 +39,12 @@ def _units() -> list[tuple]:
 
     # Unit 0 fires once, and hard: a mean of magnitudes would rank it below unit 1.
     rare = torch.tensor([[3.0, 1.0], [0.0, 1.0], [0.0, 1.0], [0.0, 1.0]])
+    # Here the steady unit wins, though it has no spread and the lower peak.
+    steady = torch.tensor([[3.0, -2.0], [0.0, -2.0], [0.0, -2.0], [0.0, -2.0]])
     cases = [case(20, 6, 24, 8), case(9, 9, 9, 3), case(1, 4, 7, 1), case(5, 3, 4, 4)]
-    return [*cases, (rare, torch.eye(2), 1)]
+    # And the same two as columns of W₂: the first is longer, with the smaller sum.
+    columns = torch.ones(1, 2), rare, 1
+    return [*cases, (rare, torch.eye(2), 1), (steady, torch.eye(2), 1), columns]
 
 
 def _best(score: Tensor, count: int) -> list[int]:
@@ -61,7 +65,8 @@ def _fused() -> list[tuple]:
 def _weights() -> list[tuple]:
     loud, silent = torch.randn(5, 8), torch.randn(3, 3)
     loud[1, 2], silent[1] = -40.0, 0.0
-    return [(loud, 4), (torch.randn(6, 2), 8), (silent, 3), (torch.randn(1, 9), 2)]
+    cases = [(loud, 4), (torch.randn(6, 2), 8), (silent, 3), (torch.randn(1, 9), 2)]
+    return [*cases, (0.02 * torch.randn(4, 16), 4)]  # as small as a real model's
 
 
 def _rounded(weight: Tensor, scale: Tensor) -> Tensor:
@@ -97,7 +102,7 @@ EXERCISES = [
         loudest_units,
         on(_units),
         {
-            "A large value writes little through a short column. Multiply by the "
+            "A large activation writes little through a short column. Multiply by the "
             "column's length.": lambda h, w, n: _best(h.norm(dim=0), n),
             "That is weight size alone. A unit that stays silent writes nothing.": (
                 lambda h, w, n: _best(w.norm(dim=0), n)

@@ -11,7 +11,7 @@ from ffn_teach.surgery.edits import as_ours, copy_of, prune
 
 
 def by_activation(ffn: nn.Module, squares: Tensor) -> Tensor:
-    """How much each unit wrote, given the sum of its squared values on some text."""
+    """How much each unit wrote, given the sum of its squared activations on some text."""
     columns = matrix_of(as_ours(ffn).down).norm(dim=0)
     return squares.to(columns).sqrt() * columns
 
@@ -36,7 +36,7 @@ def keep_best(
 ) -> nn.Module:
     """A new layer with the best ``share`` of the units, in their old order.
 
-    Given each unit's ``mean`` value, the bias takes over what the lost ones wrote on
+    Given each unit's ``mean`` activation, the bias takes over what the lost ones wrote on
     average.
     """
     site = as_ours(ffn)

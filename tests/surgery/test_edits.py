@@ -17,7 +17,14 @@ from ffn_teach.layers import shared
 from ffn_teach.probes import activation_stats, extract, find_ffns
 from ffn_teach.probes.hooks import edit_dense
 from ffn_teach.probes.state import first_tensor
-from ffn_teach.surgery import prune, replace, to_transformers, upcycle, without
+from ffn_teach.surgery import (
+    prune,
+    prune_model,
+    replace,
+    to_transformers,
+    upcycle,
+    without,
+)
 from tests.helpers import assert_close
 from tests.probes.families import FAMILIES, D, padded_batch, tiny
 from tests.probes.models import snapshot
@@ -229,6 +236,36 @@ def test_an_ffn_that_would_still_write_is_refused(edit):
     model = nn.ModuleDict({"mlp": Beside()})
     with pytest.raises(ValueError, match="also writes through adapter"):
         edit(model, find_ffns(model)[0])
+
+
+class Adapted(nn.Module):
+    def __init__(self, linear):
+        super().__init__()
+        self.linear = linear
+        self.a = nn.Parameter(torch.randn(linear.in_features, 2))
+        self.b = nn.Parameter(torch.randn(2, linear.out_features))
+
+    def forward(self, x):
+        return self.linear(x) + x @ self.a @ self.b
+
+
+@pytest.mark.parametrize("title", ["Llama", "BERT"])
+def test_an_edit_takes_a_hand_written_adapter_with_its_map(title):
+    model, output = ready(title)
+    site = find_ffns(model)[0]
+    with without(model, site):
+        wanted = output()
+    for path in site.maps.paths:
+        site.module.set_submodule(path, Adapted(site.module.get_submodule(path)))
+    with pytest.raises(ValueError, match="out of date"):
+        without(model, site)
+    site = find_ffns(model)[0]
+    with without(model, site):
+        assert_close(output(), wanted)
+    with pytest.raises(ValueError, match="not a plain linear map"):
+        prune_model(model, TOKENS)
+    replace(model, site, silent())
+    assert_close(output(), wanted)
 
 
 def test_a_router_may_not_silently_leave_transformers_balance_loss():
