@@ -9,6 +9,7 @@ from assignment.grading import grade
 from assignment.reports import printable, report, save
 from assignment.submissions import submissions
 from assignment.versions import SOURCE, Versions, parts, rubric
+from assignment.written import gather
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -40,7 +41,8 @@ def grade_all(folder: Path, table: Path, seconds: float) -> None:
         raise ValueError(f"--seconds must be above 0, got {seconds}")
     messages = table.with_suffix(".txt")
     reports = table.with_name(f"{table.stem}-reports")
-    for old in filter(Path.exists, [table, messages, reports]):
+    answers = table.with_name(f"{table.stem}-written")
+    for old in filter(Path.exists, [table, messages, reports, answers]):
         raise FileExistsError(f"{old} may hold your marks: move it, or give --out")
     tests = Versions.make().tests()
     coded = [part for part in parts() if not part.written]
@@ -55,8 +57,9 @@ def grade_all(folder: Path, table: Path, seconds: float) -> None:
         rows = csv.writer(sheet, quoting=csv.QUOTE_NONNUMERIC)
         titles = [[f"{p.name} ({p.points})" for p in each] for each in [coded, written]]
         rows.writerow(["file", *titles[0], f"code ({possible})", *titles[1], "notes"])
-        for file in files:
-            name = file.relative_to(folder).as_posix()
+        named = {file.relative_to(folder).as_posix(): file for file in files}
+        gather(named, answers)  # first, so that marking by hand need not wait
+        for name, file in named.items():
             try:
                 result = grade(file, tests, seconds)
             except Exception as error:  # our fault, so no mark, and the rest go on
@@ -79,6 +82,7 @@ def grade_all(folder: Path, table: Path, seconds: float) -> None:
             print("=" * 72, text, sep="\n", file=log)
             print(printable(line))
     print(f"Wrote {table}, the tests' messages in {messages}, and reports in {reports}")
+    print(f"The written answers are gathered by question in {answers}")
     if failed:
         raise RuntimeError(
             f"{failed} of {len(files)} rows have no mark: see their notes"

@@ -76,8 +76,9 @@ def grade(file: Path, tests: dict[str, str], seconds: float) -> Grade:
             if _run_code(kernel, code, seconds, result.notes):
                 _run_checks(kernel, tests, answers, seconds, result)
     for part in (part for part in parts() if part.written):
-        if not (text := writing(cells, part.heading)):
-            state = "was not found" if text is None else "is blank"
+        answer = writing(cells, part.heading)
+        if not answer:
+            state = "was not found" if answer is None else "is blank"
             result.notes.append(f"Written part {part.name} {state}.")
     # A replay repeats its errors, and a part's checks may all fail for one reason.
     result.notes = list(dict.fromkeys(result.notes))

@@ -69,7 +69,7 @@ def mark(source: str, number: int, answers: list[str], path: str) -> None:
             note = f"was graded as it was defined, before later code changed {names}"
     message = detail = ""
     if error is not None:
-        message = _for_the_student(error, case.hidden)
+        message = _for_the_student(error)
         detail = _for_the_teacher(error, source)
         if isinstance(error, own_work.BorrowedError):
             note = f"borrows code. {str(error).rstrip('.')}"
@@ -110,19 +110,16 @@ def _named(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error)[:300]}".rstrip(": .")
 
 
-def _for_the_student(error: BaseException, hidden: bool) -> str:
+def _for_the_student(error: BaseException) -> str:
     """What went wrong, with none of a hidden test's code or expected values."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    last = frames[-1].f_code.co_filename
     if theirs := [frame for frame in frames if frame.f_globals is notebook]:
         return f"Your {theirs[-1].f_code.co_qualname} raised {_named(error)}."
-    is_hint = isinstance(error, AssertionError) and last in (
-        TEST_FILE,
-        own_work.__file__,
-    )
-    if str(error) and (is_hint or not hidden):
-        return str(error)[:600]
-    return "A result has the wrong value, shape or type."
+    if isinstance(
+        error, AssertionError
+    ):  # each of the tests' has a sentence of its own
+        return str(error)[:600] or "A result is not what the task asks for."
+    return f"The check could not use what your code returned. {_named(error)}"
 
 
 def _for_the_teacher(error: BaseException, source: str) -> str:

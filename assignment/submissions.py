@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from IPython.core.inputtransformer2 import TransformerManager
@@ -53,6 +53,8 @@ class Cell:
     source: str
     is_code: bool
     is_ignored: bool  # by Otter: it sets up, or makes the long run
+    pictures: dict[str, dict]  # pasted into a Markdown cell, as Jupyter stores them
+    printed: str  # when the student ran it
 
 
 def read(file: Path) -> list[Cell]:
@@ -69,6 +71,8 @@ def read(file: Path) -> list[Cell]:
                 "".join(cell.get("source") or ""),
                 cell["cell_type"] == "code",
                 "otter_ignore" in ((cell.get("metadata") or {}).get("tags") or []),
+                dict(cell.get("attachments") or {}),
+                "".join("".join(o.get("text", "")) for o in cell.get("outputs") or []),
             )
             for place, cell in enumerate(json.loads(file.read_bytes())["cells"], 1)
         ]
@@ -116,11 +120,17 @@ def _may_serve_an_answer(node: ast.stmt) -> bool:
     return any(isinstance(each, makers) for each in ast.walk(node))
 
 
-def writing(cells: list[Cell], heading: str) -> str | None:
-    """What stands under a written part's question, or ``None`` if that is gone."""
+def writing(cells: list[Cell], heading: str) -> list[Cell] | None:
+    """The cells that answer a written part, or ``None`` if its question is gone."""
     for question in cells:
         if "BEGIN QUESTION" in question.source and heading in question.source:
-            text = "\n".join(cell.source for cell in cells[question.place :])
-            answer = text.partition("<!-- END QUESTION -->")[0]
-            return answer.replace(PLACEHOLDER, "").strip("_*. \t\r\n")
+            answer = []
+            for cell in cells[question.place :]:
+                text, end, _ = cell.source.partition("<!-- END QUESTION -->")
+                text = text.replace(f"_{PLACEHOLDER}_", "").replace(PLACEHOLDER, "")
+                if text.strip("_*. \t\r\n"):
+                    answer.append(replace(cell, source=text.strip()))
+                if end:
+                    break
+            return answer
     return None

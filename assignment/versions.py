@@ -55,6 +55,14 @@ class Part:
         return (re.findall(r"(?m)^#+ (.+)", self.task) or [self.name])[-1]
 
     @property
+    def rubric(self) -> str:
+        """A written part's task, with a model answer and what earns each point."""
+        return (
+            f"## {self.name}: {self.points} points\n\n"
+            f"{self.task.split('### ')[-1]}\n\n**A model answer**\n\n{self.answer}\n"
+        )
+
+    @property
     def defines(self) -> list[str]:
         """The functions and classes that a student writes."""
         return re.findall(r"(?m)^(?:def|class) (\w+)", self.answer)
@@ -77,12 +85,6 @@ def parts() -> list[Part]:
 
 
 def rubric() -> str:
-    """The written parts, each with a model answer and what earns each point."""
-    sections = [
-        f"## {part.name}: {part.points} points\n\n"
-        f"{part.task.split('### ')[-1]}\n\n**A model answer**\n\n{part.answer}\n"
-        for part in parts()
-        if part.written
-    ]
+    sections = [part.rubric for part in parts() if part.written]
     opening = "# Rubric\n\nAccept any sound route, and charge a slip only once.\n"
     return "\n".join([opening, *sections])

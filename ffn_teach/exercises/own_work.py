@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
-from torch import Tensor
+from torch import Tensor, testing
 
 FINISHED = ("ffn_teach.", "transformers.")
 OUR_WATCH = (
@@ -62,6 +62,24 @@ def own(answer: Callable[..., Any], *, autograd: bool = True) -> Callable[..., A
         return result
 
     return watched
+
+
+def expect(what: str, got: Any, wanted: Tensor, room: float | None = None) -> None:
+    """Fail unless ``got`` is close to ``wanted``, in words that give no value away."""
+    if not isinstance(got, Tensor):
+        fault = f"is of type {type(got).__name__}, and should be a tensor"
+    elif got.shape != wanted.shape:
+        fault = f"has the shape {tuple(got.shape)}, and not {tuple(wanted.shape)}"
+    elif got.dtype != wanted.dtype:
+        fault = f"has the dtype {got.dtype}, and not {wanted.dtype}"
+    elif not got.isfinite().all():
+        fault = "holds NaN or infinity"
+    else:
+        testing.assert_close(
+            got, wanted, rtol=room, atol=room, msg=f"{what} has the wrong values."
+        )
+        return
+    raise AssertionError(f"{what} {fault}.")
 
 
 def with_stand_ins(

@@ -13,7 +13,8 @@ from assignment import __main__ as command
 from assignment import kernel
 from assignment.__main__ import main
 from assignment.grading import Grade, checks_of
-from assignment.submissions import read, submissions
+from assignment.submissions import PLACEHOLDER, read, submissions
+from assignment.written import LONG_RUN_SUMMARY, gather
 from tests.assignment.secrets import leaks
 from tests.helpers import ROOT
 
@@ -71,7 +72,7 @@ def graded(versions, submission, tmp_path_factory):
         },
         "crashing": {
             "def dispatch(": "import os; os._exit(1)\ndef dispatch(",
-            "gaps = [a - b": "t == 10 and os._exit(1); gaps = [a - b",
+            "gaps = [a - b": "t == 2 and os._exit(1); gaps = [a - b",
             "def expert_width(": "def expert_width(*_): exit()\ndef unused(",
         },
         "hanging": {
@@ -113,7 +114,7 @@ def graded(versions, submission, tmp_path_factory):
         ("'=1+1.ipynb", dict.fromkeys(FULL, 0), [BLANK]),
         (
             "partly.ipynb",
-            dict(route=1, balance=3, width=0, interval=0),
+            dict(route=6, balance=5, width=0, interval=0),
             ["Syntax", "SystemExit", "width was not found", "interval borrows code"],
         ),
         (
@@ -125,7 +126,7 @@ def graded(versions, submission, tmp_path_factory):
                 "width could not run",
             ],
         ),
-        ("hanging.ipynb", dict(backward=9), ["Part backward took over 15 s"]),
+        ("hanging.ipynb", dict(backward=10), ["Part backward took over 15 s"]),
     ],
     ids=["full", "untidy", "empty", "partly right", "crashing", "hanging"],
 )
@@ -143,10 +144,14 @@ def test_names_stay_text_and_other_files_stop_nothing(graded):
     table, rows = graded
     assert table.read_bytes().startswith(b"\xef\xbb\xbf")
     assert len(rows) == 11
+    written = nbformat.read(table.with_name("grades-written") / "conclusion.ipynb", 4)
+    assert sum(cell.source.startswith("## ") for cell in written.cells[1:]) == 11
     for name in NO_NOTEBOOKS:
         row = rows["'" * (name[0] in "+-@") + name]
         assert row["code"] == 0 and "not a whole Jupyter notebook" in row["notes"]
-    assert "assert_close" in table.with_suffix(".txt").read_text(encoding="utf-8")
+    assert "assert not (weights == 1)" in table.with_suffix(".txt").read_text(
+        encoding="utf-8"
+    )
 
 
 @pytest.mark.slow
@@ -160,11 +165,44 @@ def test_each_student_gets_a_report_that_gives_nothing_away(graded, versions):
     checks = checks_of(versions.tests())
     assert all(f"{check.points}  {check.title}" in partly for check in checks)
     assert (
-        "Lost   1  At top-1" in partly and "Your balance_loss raised Runtime" in partly
+        "Lost   2  At top-1" in partly and "Your balance_loss raised Runtime" in partly
     )
+    assert "The one weight was scaled to 1." in partly
     assert "hanging" not in partly
     everything = "\n".join(texts.values())
     assert leaks(everything) == [] and "assert" not in everything
+
+
+def test_written_answers_are_gathered_by_question(submission, tmp_path):
+    notebook, picture = submission(), {"a.png": {"image/png": "AAAA"}}
+    places = [n for n, c in enumerate(notebook.cells) if "My own words" in c.source]
+    first, second, *_ = (notebook.cells[n] for n in places)
+    first.source, first.attachments = "$z^2$ ![](attachment:a.png)", picture
+    second.source = f"_{PLACEHOLDER}_"
+    (long_run,) = [cell for cell in notebook.cells if LONG_RUN in cell.source]
+    assert LONG_RUN_SUMMARY in long_run.source
+    printed = f"dense seed 0\n{LONG_RUN_SUMMARY}: 3.3\nMoE: rate 0.01\n"
+    long_run.outputs = [nbformat.v4.new_output("stream", text=printed)]
+    notebook.cells.insert(places[0] + 1, nbformat.v4.new_code_cell("exit()"))
+    nbformat.write(notebook, tmp_path / "a")
+    nbformat.write(submission(), tmp_path / "b")
+    files = {"<b>王_1": tmp_path / "a", "b": tmp_path / "b", "gone": tmp_path / "c"}
+    gather(files, tmp_path / "written")
+
+    found = {p.stem: nbformat.read(p, 4) for p in (tmp_path / "written").iterdir()}
+    texts = {name: [c.source for c in each.cells] for name, each in found.items()}
+    for each in found.values():
+        nbformat.validate(each)
+        assert "A model answer" in each.cells[0].source
+        assert all(cell.cell_type != "code" for cell in each.cells)
+    assert len(found) == 4 and found["derive_backward"].cells[2].attachments == picture
+    assert texts["derive_backward"][1:] == [
+        *[r"## \<b\>王\_1", first.source, "exit()"],
+        *["## b", "_My own words._", "## gone", "*Not found.*"],
+    ]
+    assert texts["derive_router"][2] == "*Left blank.*"
+    assert texts["conclusion"][3] == printed.removeprefix("dense seed 0\n")
+    assert texts["conclusion"][6] == "The long run has no saved output."
 
 
 def test_every_submission_is_found_once_and_litter_is_not(tmp_path):

@@ -1,5 +1,7 @@
 """The assignment's own tests, tried on wrong, borrowed and differently right answers."""
 
+import re
+
 import pytest
 import torch
 from otter.test_files.exception_test import ExceptionTestFile
@@ -185,6 +187,13 @@ def paired_interval(ours, theirs, t):
 """
 CALLERS = dict.fromkeys(["swiglu", "backward"], ("expert", "layer"))
 CALLERS |= dict.fromkeys(["expert", "route", "dispatch", "balance"], ("layer",))
+IDLE = {
+    "swiglu": "def swiglu(x, *weights): return x.clone()",
+    "backward": "def swiglu_backward(_, *inputs): return [0 * t for t in inputs]",
+    "route": "def route(s, k): return s, s.topk(k).indices, s[:, :k]",
+    "dispatch": "def dispatch(x, experts, chosen, g): return x * g.sum(1, True)",
+    "balance": "def balance_loss(probs, chosen, mask=None): return probs.sum() * 0 + 1",
+}
 BORROWED = {
     "swiglu": """
 def swiglu(x, a, b, c):
@@ -257,6 +266,18 @@ def test_a_wrong_part_costs_nothing_in_one_that_leans_on_it(marked):
 def test_a_mistake_costs_points_in_its_own_part_alone(marked, part, right, wrong):
     files = marked({right: wrong}, only=[part, *CALLERS.get(part, [])])
     assert [name for name, f in files.items() if f.score < f.possible] == [part]
+    # No check is worth more. A trial that ranks rates wrongly mishandles NaN too.
+    assert files[part].possible - files[part].score <= (4 if part == "trial" else 3)
+    for result in files[part].test_case_results:
+        said = (result.message or "").strip().rpartition("\n")[2]
+        if said.startswith("AssertionError"):
+            assert re.fullmatch(r"AssertionError: \w+.* \w+.*\.", said)
+
+
+@pytest.mark.parametrize("part", IDLE)
+def test_the_right_shape_alone_earns_nothing(marked, part):
+    """Some checks forgive an earlier slip. They must not forgive having no answer."""
+    assert marked(then=IDLE[part], only=[part])[part].score == 0
 
 
 @pytest.mark.parametrize("part", BORROWED)
