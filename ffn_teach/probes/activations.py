@@ -102,6 +102,7 @@ def hidden_values(
     found: dict[Site, list[Tensor]] = {}
 
     def keep(site: Site, seen: Seen) -> None:
+        seen.texts.check_order()
         hidden = seen.hidden if site.kind == "moe" else seen.hidden[:, 0]
         found.setdefault(site, []).append(hidden.to("cpu", copy=True))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ffn_teach.layers.mechanics.padding import Padding
+from ffn_teach.layers.mechanics.padding import UNTURNED, Padding
 from ffn_teach.probes.site import Site
 from ffn_teach.probes.state import tensors_in
 
@@ -22,6 +22,10 @@ class Texts(NamedTuple):
     rows: Tensor  # where each token is in the layer's flattened input
     real: Tensor
     turned: bool | None  # whether the layer has the length first; None if in doubt
+
+    def check_order(self) -> None:
+        if self.turned is None:
+            raise ValueError(UNTURNED)
 
 
 def texts_at(padding: Padding, tokens: torch.Size) -> Texts:

@@ -23,10 +23,6 @@ ACTIVATION_CALLS = {
 }
 
 
-def down_of(site: Site) -> nn.Module:
-    return site.down
-
-
 class _Signs:
     """Overhears where the first activation after an up map is given a value above 0."""
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ffn_teach._checks import check_integer, check_sizes, is_number, require
 from ffn_teach.layers.adaptive import keep_largest
-from ffn_teach.layers.mechanics.padding import UNTURNED, Padding
+from ffn_teach.layers.mechanics.padding import Padding
 from ffn_teach.probes.batches import texts_at
 from ffn_teach.probes.find import sites_of
 from ffn_teach.probes.hooks import edit_dense, hook_experts, listed_experts
@@ -93,6 +93,7 @@ def set_unit(
     """Hold one hidden unit at ``value``: at every position, or at one such as -1.
 
     It acts inside a block: ``with set_unit(site, 1272, 20.0): y = model(x)``.
+    A negative position counts from the end of the batch, so pad on the left.
     """
     check_current(site)
     check_integer("unit", unit, 0, site.d_ff - 1)
@@ -110,13 +111,13 @@ def set_unit(
             tokens = (inputs.pop() if hidden.ndim == 2 and inputs else hidden).shape[
                 :-1
             ]
-            places, real, turned = texts_at(padding, tokens)
-            check_integer("position", position, -real.shape[1], real.shape[1] - 1)
-            if turned is None:
-                raise ValueError(UNTURNED)
-            if position < 0 and not real[:, position].all():
+            texts = texts_at(padding, tokens)
+            texts.check_order()
+            length = texts.real.shape[1]
+            check_integer("position", position, -length, length - 1)
+            if position < 0 and not texts.real[:, position].all():
                 raise ValueError(f"position {position} is padding. Pad on the left.")
-            rows = places[:, position]
+            rows = texts.rows[:, position]
         changed[rows, unit] = value
         return changed.view(hidden.shape)
 

@@ -59,6 +59,7 @@ def chosen_experts(
     weights: dict[Site, list[Tensor]] = defaultdict(list)
 
     def keep(site: Site, seen: Seen) -> None:
+        seen.texts.check_order()
         experts[site].append(seen.experts.cpu())
         heard = seen.experts * torch.nan if seen.weights is None else seen.weights
         weights[site].append(heard.cpu())

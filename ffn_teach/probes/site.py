@@ -1,7 +1,7 @@
 """What the finder hands to every other probe: an FFN, and where its parts lie."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -53,7 +53,6 @@ class Origin:
         self.paths: dict[nn.Module, list[str]] = {}
         for path, part in model.named_modules(remove_duplicate=False):
             self.paths.setdefault(part, []).append(path)
-        self.by_id = {id(part): paths for part, paths in self.paths.items()}
 
     def still_holds(self, part: nn.Module) -> bool:
         try:
@@ -145,14 +144,6 @@ class Site:
     def down(self) -> nn.Module:
         return self.module.get_submodule(self.maps.down)
 
-    @property
-    def _parts(self) -> Any:
-        return self.parts
-
-    @property
-    def _paths(self) -> dict[int, list[str]]:
-        return self.origin.by_id
-
 
 def weights_of(module: nn.Module, parts: Maps | Mixture) -> dict[str, nn.Parameter]:
     """An FFN's parameters by their paths, without those of a block around it."""
@@ -190,11 +181,6 @@ def is_current(site: Site) -> bool:
         if now[path].shape != shape or not (now[path] is old or offloaded):
             return False
     return True
-
-
-def check_site(site: object) -> None:
-    allowed = "one site, such as find_ffns(model)[0]"
-    require(isinstance(site, Site), "site", type(site), allowed)
 
 
 def child_of(path: str) -> str:

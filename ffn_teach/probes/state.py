@@ -119,6 +119,8 @@ def copy_without_hooks(module: nn.Module, swaps: dict[int, Any]) -> nn.Module:
                 graphs = (each for each in tensors_in(value) if not each.is_leaf)
                 made |= {id(each): each.detach().clone() for each in graphs}
     twin = copy.deepcopy(module, made | swaps)
+    for part in twin.modules():  # or transformers would not put its own hooks back
+        vars(part).pop("_output_capturing_hooks_installed", None)
     twin.eval()  # some models' own eval() returns nothing
     return twin
 

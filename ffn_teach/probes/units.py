@@ -158,4 +158,11 @@ def _token_ids(site: Site, seen: Seen) -> Tensor:
     square = len(ids) == ids.shape[1] > 1
     if square and turned is not False and not hasattr(feed.model, "config"):
         raise ValueError(UNTURNED)
-    return ids.T if ids.T.shape == real.shape != ids.shape else ids
+    if not ids.T.shape == real.shape != ids.shape:
+        return ids
+    if not (turned or any("mask" in name for name in feed.named)):
+        raise ValueError(
+            f"either the ids or the tokens at {site.name} have the length first. To say "
+            f"which, add an attention_mask of shape (batch, length) to the batch."
+        )
+    return ids.T

@@ -227,3 +227,23 @@ def test_length_first_attention_with_as_many_texts_as_tokens_is_refused():
     assert counts(Own(), x=x, src_key_padding_mask=~REAL) == [5]
     padding = torch.tensor([[False, True], [False, False]])
     assert_both_refuse(Own(), "one text more", x=x[:2], src_key_padding_mask=padding)
+
+
+@pytest.mark.slow
+def test_a_model_that_was_compiled_and_run_reads_each_steps_mask():
+    class Own(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block = Masked()
+
+        def forward(self, x):
+            return self.block(2 * x, mask=x[..., 0] != 0).relu()
+
+    model, x = Own(), torch.randn(2, 6, 4)
+    compiled = torch.compile(model, backend="eager")
+    compiled(x)
+    for real in [REAL, REAL | REAL.roll(1, dims=1)]:
+        for watched in [model, compiled]:
+            with collect_routing(watched) as routings:
+                compiled(x * real[..., None])
+            assert len(routings[0].tokens) == real.sum()

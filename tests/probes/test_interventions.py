@@ -109,6 +109,23 @@ def test_the_attention_shows_which_way_an_ffns_tokens_lie(batch_first):
     assert held.nonzero().tolist() == [[0, 1, 3], [1, 1, 3]]
 
 
+def test_an_order_of_tokens_that_nothing_shows_is_refused():
+    x = torch.randn(3, 3, 8)
+    assert probes.activation_stats(Attends(True), x)[0].tokens == 9
+    with pytest.raises(ValueError, match="one text more, or one fewer"):
+        probes.hidden_values(Attends(True), x)
+
+    model = nn.Sequential(nn.Embedding(18, 8), ft.GLUFeedForward(8, 12))
+    model[0].register_forward_hook(lambda _, __, y: y.transpose(0, 1))
+    ids, (site,) = torch.arange(18).view(3, 6), probes.find_ffns(model)
+    with pytest.raises(ValueError, match="add an attention_mask"):
+        probes.top_contexts(model, site, 0, ids)
+    batch = {"input": ids, "attention_mask": torch.ones(3, 6)}
+    for context in probes.top_contexts(model, site, 0, batch, n=18):
+        last = context.tokens[-1]
+        assert context.tokens == [*range(last - last % 6, last + 1)]
+
+
 def test_top_contexts_across_padded_batches():
     model = tiny("gpt2")
     site = probes.find_ffns(model)[1]

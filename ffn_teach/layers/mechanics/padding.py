@@ -50,6 +50,7 @@ class Padding:
         self.calls: dict[nn.Module, dict[str, Any]] = {}  # now running, outermost first
         self.attended: torch.Size | None = None  # (batch, length), as attention had it
         self.decoders: set[nn.Module] = set()
+        enter, leave = _uncompiled(self._enter), _uncompiled(self._leave)
         for part in model.modules():
             children = dict(part.named_children())
             if "encoder" in children and "decoder" in children:
@@ -57,10 +58,8 @@ class Padding:
             if isinstance(part, nn.TransformerDecoderLayer):
                 self.decoders.add(part)
             if part is model or part in self.decoders or _tells_of_tokens(part):
-                hooks.push(
-                    part.register_forward_pre_hook(self._enter, with_kwargs=True)
-                )
-                hooks.push(part.register_forward_hook(self._leave, always_call=True))
+                hooks.push(part.register_forward_pre_hook(enter, with_kwargs=True))
+                hooks.push(part.register_forward_hook(leave, always_call=True))
 
     def _enter(self, part: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
         given = dict(zip(_arguments(type(part).forward), args, strict=False)) | kwargs
@@ -144,6 +143,13 @@ UNTURNED = (
     "the model's attention has the length first, and with as many texts as tokens its "
     "FFN's could be (batch, length) or (length, batch). Give one text more, or one fewer."
 )
+
+
+def _uncompiled(hook: Callable) -> Callable:
+    def call(*args: Any) -> None:
+        (torch.compiler.disable(hook) if torch.compiler.is_compiling() else hook)(*args)
+
+    return call
 
 
 @cache
