@@ -10,6 +10,7 @@ from tests.helpers import GPT2
 TWO = {"model_type": "mixtral", "num_local_experts": 2, "num_hidden_layers": 1}
 
 
+@pytest.mark.slow
 def test_deepseek_v3_is_counted_from_its_config(tmp_path):
     transformers.DeepseekV3Config().save_pretrained(tmp_path)
     model = load_architecture(tmp_path / "config.json")

@@ -562,6 +562,7 @@ def test_an_edit_after_an_interruption_is_noticed(trained, monkeypatch, editable
     assert len(trained) == 6
 
 
+@pytest.mark.slow
 def test_kept_runs_are_reused_only_while_they_stand(trained, tmp_path, editable):
     def runs(**changes):
         fresh = compare(variants, **changes)
@@ -747,6 +748,7 @@ def test_thin_evidence_is_called_so():
 
 
 @pytest.mark.filterwarnings("ignore:Glyph")
+@pytest.mark.slow
 def test_the_plot_shows_every_seed_and_keeps_names_as_text(result, tmp_path):
     figure = result.plot()
     figure.savefig(tmp_path / "plot.png")  # as maths, the second name would not parse

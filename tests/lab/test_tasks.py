@@ -11,7 +11,8 @@ from tests.helpers import assert_close
 names, digits, words = map(
     cache, [lab.NamesTask, lab.DigitsTask, lab.PronunciationTask]
 )
-every_task = pytest.mark.parametrize("task", [names, digits, words])
+slow_words = pytest.param(words, marks=pytest.mark.slow)  # the dictionary loads slowly
+every_task = pytest.mark.parametrize("task", [names, digits, slow_words])
 
 
 @every_task
@@ -39,6 +40,7 @@ def test_padding_changes_no_answer():
     assert_close(model(short), model(short[:, :8]))
 
 
+@pytest.mark.slow
 def test_the_decoder_sees_the_source_but_not_its_own_future():
     model = words().model().eval()
     inputs, targets = words().batch("train", 4)
