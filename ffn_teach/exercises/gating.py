@@ -65,7 +65,8 @@ def _is_the_form(weights: Any, a: Tensor) -> bool:
     for size in [1, 1e-4, 1e4]:  # a nearly linear stretch of SiLU serves at one size
         x = size * torch.randn(50, len(a), dtype=torch.float64)
         y, right = (F.silu(x @ gate.T) * (x @ up.T)) @ down[0], (x @ a * x).sum(dim=1)
-        if not (off := (y - right).norm() / right.norm()) <= 1e-4:
+        off = (y - right).norm() / right.norm()
+        if not off <= 1e-4:
             if not torch.equal(a, a.T):
                 hint = "Symmetric matrices come out right, but a need not be symmetric."
             elif size != 1:

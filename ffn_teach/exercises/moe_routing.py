@@ -74,6 +74,11 @@ def _to_tie(x: Tensor, gate: Tensor, a: int, b: int) -> Tensor:
     return -(normals * x).sum(1, True) / normals.square().sum(1, True) * normals
 
 
+def _over_tokens(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
+    weights, chosen = logits.softmax(dim=0).topk(top_k)
+    return chosen, weights / (weights.sum(dim=-1, keepdim=True) if top_k > 1 else 1)
+
+
 def _one_maximum(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
     powers = (logits - logits.max()).exp()
     return route((powers / powers.sum(dim=-1, keepdim=True)).log(), top_k)
@@ -106,10 +111,7 @@ EXERCISES = [
                 lambda z, k: route(z.softmax(-1), k) if k > 1 else route(z, k)
             ),
             "The softmax runs over tokens. It should run over a token's experts.": (
-                lambda z, k: (
-                    (top := z.softmax(0).topk(k)).indices,
-                    top.values / (top.values.sum(-1, True) if k > 1 else 1),
-                )
+                _over_tokens
             ),
             "exp overflows on large logits. softmax subtracts the largest first.": (
                 lambda z, k: route((z.exp() / z.exp().sum(-1, True)).log(), k)

@@ -70,7 +70,8 @@ def _sums_of_every_pair(answer: Any) -> list[Tensor]:
         w_1, b_1, w_2, b_2 = (part.double() for part in parts)
         units = b_1.numel()
         shapes = [(units, 2 * base), (units,), (base, units), (base,)]
-        if (got := [tuple(part.shape) for part in parts]) != shapes:
+        got = [tuple(part.shape) for part in parts]
+        if got != shapes:
             raise MistakeError(f"In base {base}, expected shapes {shapes}, got {got}.")
         if units > 2 * base + 1:
             raise MistakeError(

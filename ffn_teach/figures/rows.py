@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import SupportsFloat
 
 from torch import Tensor
 
@@ -120,8 +120,8 @@ class Rows:
 
     def light_row(self, drawing: Drawing, n: int) -> None:
         with drawing.group(f"light on row {n}"):
-            look: dict[str, Any] = dict(colour=COLOURS["ffn"], fill=0.06)
-            drawing.box(WIDTH / 2, self.ys[n], WIDTH - 4, self.pitch - 1, **look)
+            box = (WIDTH / 2, self.ys[n], WIDTH - 4, self.pitch - 1)
+            drawing.box(*box, colour=COLOURS["ffn"], fill=0.06)
 
     def light_column(self, drawing: Drawing, place: int) -> None:
         top, span = self.top + 31, self.columns[place].span
@@ -143,7 +143,7 @@ class Rows:
         )
 
 
-def vector(values: Iterable[Any]) -> str:
+def vector(values: Iterable[SupportsFloat]) -> str:
     """Numbers as the text writes them: "(5, −2)", or "3" for one alone."""
     texts = [number(value) for value in values]
     return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"

@@ -31,7 +31,8 @@ def share_bars(
         drawing.label(LEFT - 8, y, name, anchor="end")
         with drawing.group(name):
             for share, colour in zip(shares, parts.values(), strict=True):
-                if width := share * (RIGHT - LEFT):
+                width = share * (RIGHT - LEFT)
+                if width:
                     box = (left + width / 2, y, width, PITCH - 6)
                     drawing.box(*box, colour=colour, fill=0.4, radius=0)
                 left += width
