@@ -6,6 +6,7 @@ A notebook has one namespace, and stops at its first error. Left so, a student's
 
 import ast
 import inspect
+import symtable
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -42,16 +43,23 @@ class FoldedCells(ast.NodeTransformer):
     cells that follow. So all that they take from the reader is the visible variables.
     """
 
-    def __init__(self, namespace: Namespace) -> None:
-        self.namespace = namespace
+    def __init__(self, namespace: Namespace, history: list[str]) -> None:
+        self.namespace, self.history = namespace, history
+        self.read = 0  # how much of the history
         self.own: Namespace = {}
         self.title = ""  # of the cell that is about to run
 
     def before_cell(self, cell: ExecutionInfo) -> None:
-        self.title = (cell.raw_cell or "").partition("\n")[0].strip()
-        for name, value in list(self.namespace.items()):
-            if _is_imported(name, value):
-                self.own.setdefault(name, value)
+        self.title = _title(cell.raw_cell or "")
+        for source in self.history[self.read :]:
+            # A folded cell that ran before there was anyone to watch it.
+            unwatched = self.read == 0 and _title(source) in LOSSES
+            for symbol in _symbols(source):
+                kept = symbol.is_imported() or (unwatched and symbol.is_assigned())
+                name = symbol.get_name()
+                if kept and name in self.namespace:
+                    self.own.setdefault(name, self.namespace[name])
+        self.read = len(self.history)
 
     def visit_Module(self, cell: ast.Module) -> ast.Module:
         title, self.title = self.title, ""  # a magic, such as %time, comes here again
@@ -85,7 +93,7 @@ class FoldedCells(ast.NodeTransformer):
 def watch(shell: InteractiveShell | None) -> None:
     """From the next cell on, run the folded cells of this kernel as described above."""
     if shell is not None and not hasattr(shell, "folded_cells"):
-        cells = FoldedCells(shell.user_ns)
+        cells = FoldedCells(shell.user_ns, shell.user_ns["_ih"])
         vars(shell)["folded_cells"] = cells
         shell.events.register("pre_run_cell", cells.before_cell)
         shell.ast_transformers.append(cells)
@@ -105,12 +113,15 @@ def variables_of(fn: Callable[..., object]) -> tuple[Namespace, Namespace]:
     return found, namespace
 
 
-def _is_imported(name: str, value: object) -> bool:
-    """A module, or a function or class under its own name. ``act = relu`` is a setting."""
-    plain = _plain(value)
-    if inspect.isroutine(plain) or inspect.isclass(plain):
-        return plain.__name__ == name and getattr(plain, "__module__", "") != "__main__"
-    return inspect.ismodule(value)
+def _title(source: str) -> str:
+    return source.partition("\n")[0].strip()
+
+
+def _symbols(source: str) -> list[symtable.Symbol]:
+    try:
+        return symtable.symtable(source, "cell", "exec").get_symbols()
+    except SyntaxError:  # the cell did not run
+        return []
 
 
 def _plain(value: object) -> object:

@@ -13,7 +13,14 @@ from packaging.utils import canonicalize_name
 
 from ffn_teach.exercises import EXERCISES
 from ffn_teach.lab import passages
-from tests.book.helpers import NOTEBOOKS, edited, read_notebook, run_notebook
+from tests.book.helpers import (
+    CORE,
+    NOTEBOOKS,
+    PAGES,
+    edited,
+    read_notebook,
+    run_notebook,
+)
 from tests.book.test_jupyterlab import CELL
 from tests.helpers import FLAN_T5, GPT2, ROOT, T5
 
@@ -64,16 +71,23 @@ def test_answers_and_checks_open_folded(name):
             assert "jupyter" in cell.metadata, f"tag it claims: {cell.source[:60]}"
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
-def test_links_name_sections_as_jupyterlab_does(name):
-    links = r"\]\((?:([\w/-]+)\.(ipynb|md))?#([^)]+)\)"
-    for target, kind, section in re.findall(links, sources(name, "markdown")):
-        if kind == "md":
-            text = (ROOT / "book" / f"{target}.md").read_text(encoding="utf-8")
-        else:
-            text = sources(target or name, "markdown")
-        headings = re.findall(r"(?m)^#+ (.*)", text)
-        assert section in [each.replace("`", "").replace(" ", "-") for each in headings]
+def headings(path):
+    text = path.read_text(encoding="utf-8")
+    text = sources(path.stem, "markdown") if path.suffix == ".ipynb" else text
+    found = re.findall(r"(?m)^#+ (.*)", text)
+    return [each.replace("`", "").replace(" ", "-") for each in found]
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_jupyterlab_can_follow_every_link(name):
+    (path,) = [p for p in ROOT.glob(f"{name}.*") if p.suffix in [".md", ".ipynb"]]
+    text = path.read_text(encoding="utf-8")
+    for target, section in re.findall(r"\]\(([\w./-]+)?#([^)\s]+)\)", text):
+        assert section in headings(path.parent / (target or path.name)), target
+    if path.suffix == ".ipynb":
+        built = re.findall(r'href=\\"[\w./-]+\.html', text)
+        assert built == [], "link to a view as playground.md#unit=71"
+        assert ('href=\\"#wheel' in text) == ('id=\\"wheel' in text)
 
 
 def test_an_explorers_view_is_saved_without_a_jupyter_server_too(tmp_path):
@@ -97,7 +111,7 @@ def test_a_chapter_has_the_whole_shape(name):
     prose, code = sources(name, "markdown"), sources(name, "code")
     for part in ["minutes", "**Predict first.**", "## Take-aways", "## Sources"]:
         assert part in prose + code
-    assert "show_source(" in code and "claim(" in code
+    assert "claim(" in code and ("show_source(" in code or name not in CORE)
     assert len(re.findall(r"^\s*explore\(", code, re.M)) >= 2
     assert len(re.findall(r"^check\(", code, re.M)) >= 2
 

@@ -7,8 +7,6 @@ from IPython.core.interactiveshell import InteractiveShell
 from notebooks import FOLDED
 from traitlets.config import Config
 
-from ffn_teach.display import folded
-
 FIGURE = "# @title Figure code\n"
 
 
@@ -20,13 +18,14 @@ def shell(monkeypatch):
     )  # IPython takes it
     monkeypatch.delenv("PYTEST_VERSION")  # as for a reader
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-    folded.watch(shell)
+    install = "from ffn_teach.display.folded import watch; watch(get_ipython())"
+    run(shell, "from math import tau", f"{FIGURE}{install}; half = 0.5")
     yield shell
     InteractiveShell.clear_instance()
 
 
 def run(shell, *cells):
-    return [shell.run_cell(cell).success for cell in cells]
+    return [shell.run_cell(cell, store_history=True).success for cell in cells]
 
 
 @pytest.mark.parametrize("tag", ["figure", "claims", "question"])
@@ -58,6 +57,11 @@ def test_a_figure_takes_the_settings_but_not_the_readers_other_names(shell, caps
     ]
     assert all(run(shell, *cells))
     assert capsys.readouterr().out == "32\nmine mine mine\n"
+
+
+def test_so_it_is_with_what_came_before_the_first_import(shell, capsys):
+    run(shell, "tau = half = None", "a slip (", FIGURE + "print(round(half * tau, 2))")
+    assert capsys.readouterr().out.endswith("3.14\n")
 
 
 def test_a_figure_leaves_the_readers_variable_alone_and_shares_its_own(shell, capsys):
