@@ -23,7 +23,6 @@ from ffn_teach.figures.experts import mixture
 # Each needs only those before it. The engine runs without a page.
 ENGINE = ["numbers", "layers", "points", "training", "scene", "keeping", "pytorch"]
 SCRIPTS = [*ENGINE, "regions", "handles", "plane", "rows", "bench", "page"]
-EXAMPLES = {"layer": lambda: example.layer(8), "mixture": mixture}
 # A page does without them. Only a comment that is a whole line goes.
 INDENTS_AND_COMMENTS = re.compile(r"^ *(//.*\n|/\*.*\*/\n|\n)?", re.MULTILINE)
 Table = dict[str, Any]
@@ -82,7 +81,8 @@ def plan(scene: Table) -> Table:
     }
     made["challenges"] = [challenge["when"] for challenge in scene["challenges"]]
     if "example" in scene:
-        weights = EXAMPLES[scene["example"]]().state_dict()
+        layer = mixture() if scene["settings"]["experts"] > 1 else example.layer(8)
+        weights = layer.state_dict()
         made["example"] = {name: weight.tolist() for name, weight in weights.items()}
         made["token"] = example.token().tolist()
     return made

@@ -14,8 +14,8 @@
     accuracy: ({ accuracy }) => percent(accuracy / 100),
     parameters: ({ parameters }) => count(parameters),
     flops: ({ flops }) => count(flops),
-    dead: ({ dead, shares }) => (shares.length ? `${dead} of ${shares.length}` : "–"),
-    used: ({ used, load }) => (load.length ? `${used} of ${load.length}` : "–"),
+    dead: ({ dead, shares }) => shares.length && `${dead} of ${shares.length}`,
+    used: ({ used, load }) => load.length && `${used} of ${load.length}`,
   };
 
   return class Bench {
@@ -122,7 +122,7 @@
       }
       this.clock = now;
       const met = yield* scene.measure();
-      const diverged = scene.measured.some((each) => each.diverged);
+      const { diverged } = scene;
       this.one(".wb-alarm").hidden = !diverged;
       if (diverged) this.until = 0;
       for (const n of met) this.celebrate(n);
@@ -165,7 +165,7 @@
     }
 
     drawToken() {
-      if (!this.scene.facts || !this.one(".wb-alarm").hidden) return;
+      if (!this.scene.facts || this.scene.diverged) return;
       for (const plane of this.planes) plane.drawLines();
       this.markTerritories();
       this.drawRows();
@@ -181,7 +181,9 @@
     drawNumbers(diverged) {
       const { scene, training } = this, { measured, plan, settings } = scene;
       for (const each of this.all("[data-figure]")) {
-        set(each, "textContent", FIGURES[each.dataset.figure](measured[each.closest("[data-run]").dataset.run]));
+        const text = FIGURES[each.dataset.figure](measured[each.closest("[data-run]").dataset.run]);
+        if (text) set(each, "textContent", text);
+        set(each.parentElement, "hidden", !text);
       }
       for (const button of this.all("[data-does=train], [data-does=step]")) button.disabled = diverged || !scene.trainable.length;
       this.root.toggleAttribute("data-training", training);
@@ -192,7 +194,7 @@
       }
       const caption = diverged ? "The run diverged." : this.drawRows();
       if (training) return;
-      const figures = this.all(".wb-figures div").map((each) => `${each.firstChild.textContent} ${each.lastChild.textContent}`);
+      const figures = this.all(".wb-figures div:not([hidden])").map((each) => `${each.firstChild.textContent} ${each.lastChild.textContent}`);
       const words = `${caption} ${figures.join(", ")}.`;
       const what = plan.example ? "The plane." : `The plane, with ${scene.points.length} points in two colours: ${scene.painted ? "painted" : settings.points}.`;
       for (const { picture } of this.planes) picture.ariaLabel = `${what} ${words}`;

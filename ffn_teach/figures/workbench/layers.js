@@ -39,16 +39,8 @@
   };
 
   // A matrix holds a vector for each unit: every unit's first number, then every unit's
-  // second, and so on. A token has 2 numbers or 8, so these loops take two at once.
-
-  /** Each unit takes the dot product of its vector with x, and adds it to its `start`. */
-  function read(matrix, x, start, into) {
-    const units = into.length;
-    for (let n = 0; n < x.length; n += 2, start = into) {
-      const a = x[n], b = x[n + 1], first = n * units, second = first + units;
-      for (let u = 0; u < units; u++) into[u] = start[u] + a * matrix[(first + u) | 0] + b * matrix[(second + u) | 0];
-    }
-  }
+  // second, and so on. A token has 2 numbers or 8, so the loops take two at once.
+  // `| 0` tells the compiler that an index is a small whole number.
 
   /** Each unit adds its vector, times its h, to the sum. */
   function write(matrix, h, sum) {
@@ -62,19 +54,6 @@
       }
       sum[n] += a;
       sum[n + 1] += b;
-    }
-  }
-
-  /** The outer product: each unit's gradient gains x, times that unit's h. */
-  function outer(gradient, x, h) {
-    const units = h.length;
-    for (let n = 0; n < x.length; n += 2) {
-      const a = x[n], b = x[n + 1], first = n * units, second = first + units;
-      for (let u = 0; u < units; u++) {
-        const amount = h[u];
-        gradient[(first + u) | 0] += a * amount;
-        gradient[(second + u) | 0] += b * amount;
-      }
     }
   }
 
@@ -96,33 +75,55 @@
       [this.x, this.z] = [zeros(width), zeros(units)];
     }
     forward(x) {
-      read(this.weight.value, (this.x = x), this.bias.value, this.z);
-      return this.z;
+      const { z } = this, rows = this.weight.value, units = z.length;
+      this.x = x;
+      for (let n = 0, sofar = this.bias.value; n < x.length; n += 2, sofar = z) {
+        const a = x[n], b = x[n + 1], first = n * units, second = first + units;
+        for (let u = 0; u < units; u++) z[u] = sofar[u] + a * rows[(first + u) | 0] + b * rows[(second + u) | 0];
+      }
+      return z;
     }
-    /** A first layer passes no `dx`: nothing before it learns. */
+    /** A row's gradient is dz times x. A first layer passes no `dx`: nothing before it learns. */
     backward(dz, dx) {
-      outer(this.weight.gradient, this.x, dz);
-      add(this.bias.gradient, dz);
+      const { x } = this, drows = this.weight.gradient, dbias = this.bias.gradient, units = dz.length;
+      for (let n = 0; n < x.length; n += 2) {
+        const a = x[n], b = x[n + 1], first = n * units, second = first + units;
+        for (let u = 0; u < units; u++) {
+          const delta = dz[u];
+          drows[(first + u) | 0] += delta * a;
+          drows[(second + u) | 0] += delta * b;
+          if (n === 0) dbias[u] += delta;
+        }
+      }
       if (dx) write(this.weight.value, dz, dx);
     }
   }
 
-  /** A linear map from units to a token, as W₂ is. Going back, it reads. */
+  /** A linear map from units to a token, as W₂ is. */
   class Down {
     constructor(make, name, width, units) {
       this.weight = make(`${name}.weight`, [width, units], units);
       this.bias = make(`${name}.bias`, [width], units);
-      [this.h, this.dh, this.none, this.y] = [zeros(units), zeros(units), zeros(units), zeros(width)];
+      [this.h, this.dh, this.y] = [zeros(units), zeros(units), zeros(width)];
     }
     forward(h) {
       write(this.weight.value, (this.h = h), add(clear(this.y), this.bias.value));
       return this.y;
     }
+    /** A column's gradient is h times dy, and each unit reads dy with its column. */
     backward(dy) {
-      outer(this.weight.gradient, dy, this.h);
+      const { h, dh } = this, columns = this.weight.value, dcolumns = this.weight.gradient, units = h.length;
       add(this.bias.gradient, dy);
-      read(this.weight.value, dy, this.none, this.dh);
-      return this.dh;
+      for (let n = 0; n < dy.length; n += 2) {
+        const a = dy[n], b = dy[n + 1], first = n * units, second = first + units;
+        for (let u = 0; u < units; u++) {
+          const value = h[u], one = (first + u) | 0, other = (second + u) | 0;
+          dcolumns[one] += value * a;
+          dcolumns[other] += value * b;
+          dh[u] = (n === 0 ? 0 : dh[u]) + a * columns[one] + b * columns[other];
+        }
+      }
+      return dh;
     }
   }
 

@@ -64,6 +64,7 @@
     function choose(name, value) {
       const { run } = scene;
       scene.set(name, value);
+      if (scene.diverged) scene.restart();
       if (name === "points" && value === "none") scene.set("brush", "blue");
       showSettings(root, scene);
       if (scene.run === run && ["brush", "shade"].includes(name)) bench.changed();
@@ -80,6 +81,8 @@
       },
       again() {
         scene.restart();
+        if (plan.example) scene.token.set(plan.token);
+        scene.target?.set(plan.target);
         bench.eager = false;
         bench.renewed();
         if (document.activeElement.closest(".wb-alarm")) bench.one(".wb-transport [data-does=again]").focus();
@@ -114,6 +117,8 @@
       bench.toast(`A seed is a whole number from 1 to ${target.max}.`);
       showSettings(root, scene);
     });
+
+    root.addEventListener("ffn-step", ({ detail }) => detail > 0 && plan.round && ACTIONS.step()); // a lecturer's clicker
 
     const rows = bench.one(".wb-rows");
     rows.addEventListener("pointerover", ({ target }) => bench.light(0, target.closest("tbody tr")?.sectionRowIndex));

@@ -51,7 +51,7 @@
       slope: ["slope", "φ′(z)", 1.2, (u) => tiles([net.slope[u]])],
       drow: ["δ row", "δh × slope × x", 2.8, (u) => tiles([...token].map((x) => x * net.dz[u]))],
     };
-    const names = plan.columns ?? (gate ? ["z", "gate", "up", "h", "writes", "adds"] : ["reads", "bias", "z", "h", "writes", "adds"]);
+    const names = plan.columns ?? (gate ? ["z", "gate", "up", "h", "writes"] : ["reads", "bias", "z", "h", "writes"]);
     const answer = plan.example ? `y\u00a0=\u00a0${vector(y)}` : `the answer is ${y[1] > y[0] ? "orange" : "blue"}, ${percent(Math.max(...ffnNumbers.softmax(y)))} sure`;
     const awake = gate ? "" : `${facts.active} of ${h.length} ${facts.active === 1 ? "is" : "are"} active, and `;
     const moved = `The step moved ${facts.movers.length ? listed("line", facts.movers) : "no line"}, and now ${answer}.`;
@@ -69,11 +69,11 @@
     const columns = {
       reads: ["router's", "row", 2, (e) => pair(net.router, e).map((w) => tile(w))],
       logit: ["logit", "s", 1.2, (e) => [tile(net.router.z[e], 1)]],
-      prob: ["prob.", "p", 1.3, (e) => [bar(number(net.probs[e]), net.probs[e], "")]],
-      weight: ["weight", "g", 1.3, (e) => [weight(e) === undefined ? word("") : bar(number(weight(e)), weight(e), "")]],
+      prob: ["prob.", "p", 1.4, (e) => [bar(number(net.probs[e]), net.probs[e], "")]],
+      weight: ["weight", "g", 1.6, (e) => [weight(e) === undefined ? word("") : bar(number(weight(e)), weight(e), "")]],
       answer: ["expert's", "answer", 2.2, (e) => [...net.experts[e].down.y].map((y) => (weight(e) === undefined ? word("") : tile(y)))],
-      load: ["load", "share of the points", 4.5, (e) => [bar(percent(facts.load[e]), facts.load[e] / most, "")]],
-      bias: ["balancing", "bias", 1.9, (e) => [tile(net.balanceBias[e])]],
+      load: ["load", "share of the points", 4, (e) => [bar(percent(facts.load[e]), facts.load[e] / most, "")]],
+      bias: ["bias", "to choose", 2, (e) => [tile(net.balanceBias[e])]],
     };
     const names = plan.columns ?? ["load", "prob", "weight", ...(facts.balancing === "bias" ? ["bias"] : [])];
     return {
@@ -139,7 +139,7 @@
       const known = curve.filter((each) => Number.isFinite(each[n + 1]));
       line.setAttribute("points", known.map((each) => `${((100 * each[0]) / steps).toFixed(1)},${height(each[n + 1])}`).join(" "));
     });
-    const ticks = [top > 3 ? figure(10 ** top) : 10 ** top, (10 ** bottom).toFixed(-bottom), `${steps} steps`];
+    const ticks = [top > 3 ? figure(10 ** top) : 10 ** top, (10 ** bottom).toFixed(-bottom), `${steps.toLocaleString("en")} steps`];
     element.querySelectorAll("[data-tick]").forEach((tick, n) => set(tick, "textContent", `${ticks[n]}`));
   }
 

@@ -42,7 +42,7 @@
       const { settings, plan } = this;
       this.runs = [new Run(settings, plan.example)];
       if (plan.rival) this.runs.push(new Run({ ...settings, ...plan.rival, d_ff: settings.plain_units }));
-      Object.assign(this, { curve: [], visited: new Set(), edited: false, before: null });
+      Object.assign(this, { curve: [], visited: new Set(), edited: false, before: null, diverged: false });
     }
 
     set(name, value) {
@@ -89,10 +89,11 @@
       const measured = [];
       for (const run of this.runs) measured.push(yield* run.measure(this.points));
       const [facts, rival] = (this.measured = measured);
-      if (measured.some((each) => each.diverged)) return [];
+      this.diverged = measured.some((each) => each.diverged);
+      if (this.diverged) return [];
 
       if (this.curve.at(-1)?.[0] === facts.steps) this.curve.pop();
-      this.curve.push([facts.steps, facts.loss, (rival ?? {}).loss ?? facts.heldLoss]);
+      this.curve.push([facts.steps, facts.loss, rival?.loss ?? facts.heldLoss]);
       if (this.curve.length > CURVE) this.curve = this.curve.filter((_, n) => n % 2 === 0);
 
       this.facts = { ...this.settings, ...facts, ...this.probe(), rivalAccuracy: rival?.accuracy, painted: this.painted };

@@ -5,7 +5,7 @@
 (globalThis.ffnWorkbench ??= {}).training = (() => {
   "use strict";
 
-  const { times, dice, softmax } = ffnNumbers;
+  const { times, dice } = ffnNumbers;
   const { build, flops } = ffnWorkbench.layers;
   const BATCH = 64;
   const BALANCE_WEIGHT = 0.1;
@@ -28,13 +28,14 @@
     },
   };
 
-  /** For building by hand: every unit votes for orange on its active side, and b₂ for blue. */
+  /** For building by hand: every unit starts near the edge and votes for orange, and b₂ votes for blue. */
   function makeFence({ up, down }) {
     const units = up.z.length, rows = up.weight.value;
     for (let u = 0; u < units; u++) {
       const length = Math.sqrt(rows[u] ** 2 + rows[units + u] ** 2);
       for (const at of [u, units + u]) rows[at] /= length;
     }
+    up.bias.value.fill(-2.4);
     down.weight.value.fill(-1, 0, units).fill(1, units);
     down.bias.value.set([0.5, -0.5]);
   }
@@ -90,8 +91,9 @@
       const y = this.net.forward(x), { dy } = this;
       if (target) for (let n = 0; n < 2; n++) dy[n] = share * (y[n] - target[n]); // half the squared distance
       else {
-        softmax(y, dy)[label] -= 1; // cross-entropy
-        for (let n = 0; n < 2; n++) dy[n] *= share;
+        // Cross-entropy: the softmax, less 1 for the right class. Of two logits, a softmax is a sigmoid.
+        dy[1] = share * (1 / (1 + Math.exp(y[0] - y[1])) - label);
+        dy[0] = -dy[1];
       }
       return y;
     }
