@@ -85,7 +85,9 @@ def slowed(browser: Browser, site: Path) -> Iterator[Page]:
 @contextmanager
 def longest_task(browser: Browser, page: Page, row: list[str]) -> Iterator[None]:
     """Add to the row the longest that the page's thread ran without a break."""
-    browser.start_tracing(page=page, categories=["disabled-by-default-devtools.timeline"])
+    browser.start_tracing(
+        page=page, categories=["disabled-by-default-devtools.timeline"]
+    )
     yield
     events = json.loads(browser.stop_tracing())["traceEvents"]
     named = (e for e in events if e.get("args", {}).get("name") == "CrRendererMain")
@@ -103,7 +105,9 @@ def play(browser: Browser, site: Path, scene: str, settings: dict) -> list[str]:
     name = "workbench" if scene == "all" else scene
     with slowed(browser, site) as page:
         page.add_init_script(WATCH)
-        page.goto(f"{site.as_uri()}/{name}.html?{urlencode(settings)}#workbench-{scene}")
+        page.goto(
+            f"{site.as_uri()}/{name}.html?{urlencode(settings)}#workbench-{scene}"
+        )
         root = page.locator(".ffn-workbench")
         root.locator(".wb-plane").first.scroll_into_view_if_needed()
         root.locator(".wb-token").wait_for()
@@ -165,7 +169,9 @@ def weight(browser: Browser, site: Path, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.workbench", None, __doc__)
-    parser.add_argument("scenes", nargs="*", help="such as gating; default: every scene")
+    parser.add_argument(
+        "scenes", nargs="*", help="such as gating; default: every scene"
+    )
     parser.add_argument("--site", type=Path, default=ROOT / "_build" / "html")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()

@@ -100,13 +100,13 @@ def markup(name: str, *, linked: bool = True) -> str:
     return template.render(every[name], name=name, data=data, linked=linked)
 
 
-def page(name: str) -> str:
+def page(name: str, *, linked: bool = False) -> str:
     """A document that holds a scene and all that it needs."""
     present = (resources.files("ffn_teach.display") / "present.js").read_text("utf-8")
     return (
         f'<!DOCTYPE html><html lang="en" class="wb-framed"><meta charset="utf-8">'
         f"<title>Workbench</title><style>{style()}</style>"
-        f"<body>{markup(name, linked=False)}<script>{present}{script()}</script>"
+        f"<body>{markup(name, linked=linked)}<script>{present}{script()}</script>"
     )
 
 

@@ -3,8 +3,8 @@
   "use strict";
 
   const { Plane, regions, layers, points: { MOST, dab } } = ffnWorkbench;
-  const { figure, percent, set, drawRows, drawCurve } = ffnWorkbench.rows;
-  const BUDGET = 8; // milliseconds of work in a frame, after which the page gets its turn
+  const { figure, percent, set, drawRows, fillRows, drawCurve } = ffnWorkbench.rows;
+  const BUDGET = 6; // milliseconds of work in a frame, after which the page gets its turn
   const READABLE = 120; // milliseconds between changes to the numbers, while training
   const count = (value) => value.toLocaleString("en");
 
@@ -89,6 +89,7 @@
     }
 
     wake() {
+      this.busy = true;
       if (this.visible) this.frame ??= requestAnimationFrame(() => this.work(BUDGET));
     }
 
@@ -97,8 +98,8 @@
       this.frame = null;
       if (!this.job) {
         this.polishing = !this.stale && !this.training;
-        if (this.polishing && this.polished) return;
-        this.job = this.polishing ? this.polish() : this.update();
+        if (!this.polishing) this.job = this.update();
+        else if (!this.polished) this.job = this.polish();
       }
       // A small model runs a token faster than the clock can be read.
       const end = performance.now() + budget, stride = Math.ceil(2000 / layers.flops(this.scene.settings));
@@ -107,7 +108,9 @@
         if (done) this.job = null;
         if ((value === "slow" || n % stride === 0) && performance.now() > end) break;
       }
-      this.wake();
+      const waiting = fillRows(this.one(".wb-rows"), budget === BUDGET ? 8 : Infinity);
+      this.busy = Boolean(this.job || this.stale || this.training || !this.polished || waiting);
+      if (this.busy) this.wake();
     }
 
     /** Take the steps that are due, then measure and draw. */
@@ -169,6 +172,7 @@
       for (const plane of this.planes) plane.drawLines();
       this.markTerritories();
       this.drawRows();
+      this.wake();
     }
 
     drawRows() {

@@ -140,6 +140,12 @@
       return [(2 * (clientX - left)) / width - 1, 1 - (2 * (clientY - top)) / width].map((share) => share * this.extent);
     }
 
+    /** Handles overlap, and the one on top need not be the one that was meant. */
+    handleNear(point) {
+      const away = ({ at }) => Math.hypot(...plus(at, point, -1));
+      return this.handles.filter(({ drag }) => drag).sort((a, b) => away(a) - away(b))[0];
+    }
+
     lineNear(point, pixels) {
       const away = (line) => Math.abs(line.distance(point));
       return this.lines?.filter((line) => away(line) < pixels * this.pixel).sort((a, b) => away(a) - away(b))[0];
@@ -159,7 +165,7 @@
 
       element.addEventListener("pointerdown", (event) => {
         if (event.button || !event.isPrimary || event.target.closest(".wb-alarm")) return;
-        const point = this.pointOf(event), { handle: pressed } = event.target;
+        const point = this.pointOf(event), pressed = event.target.handle && this.handleNear(point);
         // A finger on the open plane scrolls the page, unless it is painting.
         touched = event.pointerType === "touch" && !pressed && !painting();
         if (touched) return;

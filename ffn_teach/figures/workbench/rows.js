@@ -101,7 +101,7 @@
 
   const set = (target, name, value) => target[name] === value || (target[name] = value);
 
-  /** Fill the panel from the numbers that the token left in the layer. Returns the caption. */
+  /** Shape the panel, and queue the numbers that the token left in the layer. Returns the caption. */
   function drawRows(panel, scene, lit) {
     const { net } = scene.run;
     const { caption, title, rows, columns } = (net.sublayers ? ofDepths : net.router ? ofExperts : ofUnits)(scene);
@@ -110,23 +110,32 @@
       const spans = columns.map((column) => column[3](0).length), total = columns.reduce((sum, column) => sum + column[2], 0.8);
       const widths = columns.flatMap(([, , width], c) => times(spans[c], () => `<col style="width:${(100 * width) / spans[c] / total}%">`));
       const heads = columns.map(([name, note], c) => `<th scope="col" colspan="${spans[c]}">${name}<small>${note}</small></th>`);
-      const row = `<tr><th scope="row"></th>${"<td></td>".repeat(widths.length)}</tr>`;
+      const row = `<tr><th scope="row"></th>${"<td> </td>".repeat(widths.length)}</tr>`;
       panel.innerHTML = `<table><col>${widths.join("")}<thead><tr><th scope="col"><span class="wb-unseen">${title}</span></th>${heads.join("")}</tr></thead>` +
         `<tbody>${row.repeat(rows.length)}</tbody></table>`;
       panel.style.setProperty("--rows", rows.length);
-      panel.shape = shape;
+      Object.assign(panel, { shape, waiting: new Map() });
     }
     [...panel.querySelector("tbody").rows].forEach((row, n) => {
       set(row, "className", `${rows[n][1]}${n === lit ? " wb-lit" : ""}`);
       set(row.cells[0], "textContent", `${rows[n][0]}`);
-      columns.flatMap((column) => column[3](n)).forEach(([text, look, full, next = 0], c) => {
+      panel.waiting.set(row, columns.flatMap((column) => column[3](n)));
+    });
+    return caption;
+  }
+
+  /** Write the numbers of the rows that have waited longest. Laying out all at once would stall a phone. */
+  function fillRows({ waiting = new Map() }, most) {
+    for (const [row, cells] of [...waiting].slice(0, most)) {
+      cells.forEach(([text, look, full, next = 0], c) => {
         const cell = row.cells[c + 1], style = `--full:${full.toFixed(2)};--next:${next.toFixed(2)}`;
-        set(cell, "textContent", text);
+        set(cell.firstChild, "data", text);
         set(cell, "className", look);
         if (cell.drawn !== style) cell.style.cssText = cell.drawn = style;
       });
-    });
-    return caption;
+      waiting.delete(row);
+    }
+    return waiting.size;
   }
 
   /** The loss against the steps, on a log scale. */
@@ -143,5 +152,5 @@
     element.querySelectorAll("[data-tick]").forEach((tick, n) => set(tick, "textContent", `${ticks[n]}`));
   }
 
-  return { figure, percent, set, drawRows, drawCurve };
+  return { figure, percent, set, drawRows, fillRows, drawCurve };
 })();
