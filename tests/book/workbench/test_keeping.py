@@ -147,7 +147,7 @@ def test_in_a_notebook(browser, tmp_path, before):
         assert page.locator(".jupyter-widgets iframe").count() == bool(before)
 
         page.get_by_role("menuitem", name="Settings").click()
-        page.get_by_role("menuitem", name="Theme").click()
+        page.locator(".lm-Menu-itemLabel").get_by_text("Theme", exact=True).click()
         page.get_by_text("JupyterLab Dark", exact=True).click()
         html = frame.content_frame.locator("html")
         expect(html).to_have_attribute("data-theme", "dark")

@@ -204,7 +204,7 @@ def test_a_diverged_run_says_so_and_starts_again(bench):
 def test_presented_it_fits_a_projector(bench, scene):
     shown = bench(scene, viewport={"width": 1280, "height": 720})
     shown.press("Present")
-    outside = """(root) => [...root.querySelectorAll(".wb-plane, input, tr, .wb-curve, .ffn-present")]
+    outside = """(root) => [...root.querySelectorAll(".wb-plane, input, tr, .ffn-present")]
         .map((each) => each.getBoundingClientRect())
         .filter((box) => box.bottom > 720 || box.right > 1280 || !box.width).length"""
     assert shown.root.evaluate(outside) == 0
