@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 
 import ffn_teach as ft
 from ffn_teach import probes, surgery
@@ -46,6 +47,12 @@ class FrozenLoRA(BareLoRA):
     keep = staticmethod(nn.Buffer)
 
 
+class DoRA(BareLoRA):
+    def forward(self, x):
+        weight = self.linear.weight + (self.A @ self.B).T
+        return F.linear(x, F.normalize(weight), self.linear.bias)
+
+
 def nested(linear):
     return nn.Sequential(LoRA(linear), nn.Dropout(0.1))
 
@@ -69,7 +76,7 @@ def dense_in(site):
     return site.mixture.experts + site.mixture.shared if site.kind == "moe" else [site]
 
 
-@pytest.mark.parametrize("wrap", [LoRA, BareLoRA, FrozenLoRA, nested])
+@pytest.mark.parametrize("wrap", [LoRA, BareLoRA, FrozenLoRA, DoRA, nested])
 @pytest.mark.parametrize(
     "title", ["ours", "Llama", "BERT", "OPT", "Phi-3", "Qwen2-MoE"]
 )

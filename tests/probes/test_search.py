@@ -35,6 +35,11 @@ def test_a_very_narrow_ffn_is_found(title, field, d_ff):
     assert {(site.d_model, site.d_ff) for site in sites} == {(D, d_ff)}
 
 
+def test_square_maps_in_attention_are_no_narrow_ffn():
+    model = tiny("BitNet", num_key_value_heads=1)  # its attention has an attn_sub_norm
+    assert [site.name for site in find_ffns(model)] == ["layers.0.mlp", "layers.1.mlp"]
+
+
 def test_a_narrow_pair_that_computes_a_scale_is_no_ffn():
     scale = nn.Sequential(nn.Linear(32, 2), nn.ReLU(), nn.Linear(2, 32), nn.Sigmoid())
     assert find_ffns(nn.ModuleDict({"excite": scale})) == []

@@ -45,22 +45,19 @@ def fits(up: nn.Module, down: nn.Module) -> bool:
 
 
 def fitting_pairs(maps: Linears) -> Pairs:
-    # The two halves of BERT's FFN are each two steps down. Nothing known is deeper.
-    near = [path for path in maps if path.count(".") < 2]
+    # The two halves of BERT's FFN are each two steps down, or three in a wrapper.
+    near = [path for path in maps if path.count(".") < 3]
     near = [path for path in near if not ATTENTION_NAME.search(path.rpartition(".")[0])]
     return [(u, d) for u, d in permutations(near, 2) if fits(maps[u], maps[d])]
 
 
-def in_order(pairs: Pairs, maps: Linears) -> Pairs:
-    """The pairs whose up map is declared first."""
+def resizing(pairs: Pairs, maps: Linears) -> tuple[Pairs, Pairs]:
+    """Of the pairs whose up map is declared first, the wide and the narrow."""
     places = {path: place for place, path in enumerate(maps)}
-    return [(up, down) for up, down in pairs if places[up] < places[down]]
-
-
-def widening(pairs: Pairs, maps: Linears) -> Pairs:
-    """The pairs that look most like an FFN: in order, and no bottleneck."""
-    wide = {k for k, each in maps.items() if shape_of(each)[1] > shape_of(each)[0]}
-    return [(up, down) for up, down in in_order(pairs, maps) if down in wide]
+    ordered = [(up, down) for up, down in pairs if places[up] < places[down]]
+    growth = {k: shape_of(each)[1] - shape_of(each)[0] for k, each in maps.items()}
+    wide = [(up, down) for up, down in ordered if growth[down] > 0]
+    return wide, [(up, down) for up, down in ordered if growth[down] < 0]
 
 
 def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Mixture]:

@@ -85,7 +85,7 @@ class Search:
     ) -> list[Site]:
         """``beside`` says that other FFNs were already found in this module."""
         pairs = candidates.fitting_pairs(maps)
-        wide = candidates.widening(pairs, maps)
+        wide, narrow = candidates.resizing(pairs, maps)
         pairs = wide if beside else pairs
         # A pair within one child was traced with that child.
         if all(child_of(u) == child_of(d) for u, d in pairs):
@@ -95,9 +95,7 @@ class Search:
 
         ffns = classifying.wired_ffns(name, module, maps, pairs, wiring)
         if not (ffns or beside):
-            ffns = classifying.only_pair(
-                module, wide or candidates.in_order(pairs, maps), wiring
-            )
+            ffns = classifying.only_pair(module, wide or narrow, wiring)
         if not (ffns or beside):
             doubts = classifying.unwired_pairs(module, maps, wide, wiring, self.streams)
             self.doubt(name, module, doubts)

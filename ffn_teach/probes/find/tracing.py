@@ -118,8 +118,10 @@ def _passes_on(wrapper: nn.Module, inner: nn.Module) -> bool:
     x = noise(1, 2, fake.in_features, seed=0)
     before, fake.negated = try_run(copy, x), slice(None)
     after = try_run(copy, x)
-    if before is None or after is None or after.shape != (1, *fake.output.shape):
+    if before is None or after is None or after.shape != (1, 2, fake.out_features):
         return False
+    if not len(fake.output):  # it uses the map's weight, as DoRA does
+        return inner in wrapper.children()
     moved, answer = (after - before)[0], fake.output
     return bool(moved.any()) and same(moved[0] * answer[1], moved[1] * answer[0], 1e-3)
 
