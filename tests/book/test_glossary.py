@@ -31,7 +31,7 @@ def test_each_name_is_that_part_of_a_real_model(family, heading):
     assert (site.d_model, site.d_ff) == (8, 24)
     assert site.name.endswith(names["the FFN"])
     ours, x = probes.extract(site), torch.randn(5)
-    activation = getattr(site.module, names["the activation"])
+    activation = getattr(site.module, names["the activation function"])
     torch.testing.assert_close(activation(x), ours.activation(x))
     for name, matrix in ours.named_children():
         if isinstance(matrix, torch.nn.Linear):

@@ -42,12 +42,13 @@ def test_the_readme_shows_the_summarys_drawing():
     assert stored == on_a_card(drawing()), "run make picture"
 
 
-def test_the_timings_fill_90_minutes():
-    plans = PAGE.split("| Minutes |")[1:]
-    assert len(plans) == 4
-    for plan in plans:
-        edges = [int(n) for pair in re.findall(r"\| (\d+)–(\d+) ", plan) for n in pair]
-        assert (edges[0], edges[-1], edges[1:-1:2]) == (0, 90, edges[2::2])
+@pytest.mark.usefixtures("built")
+def test_every_figure_scene_and_question_in_the_plans_is_on_its_page():
+    shown = re.findall(r'href="([\w-]+\.html)[^"#]*#([\w-]+)"', PAGE)
+    kinds = {anchor.partition("-")[0] for _, anchor in shown}
+    assert kinds == {"explore", "workbench", "question"}
+    for page, anchor in shown:
+        assert f'id="{anchor}"' in (HTML / "book" / page).read_text(encoding="utf-8")
 
 
 @pytest.mark.filterwarnings("ignore:The best rate")

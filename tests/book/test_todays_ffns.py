@@ -98,8 +98,10 @@ def test_the_chapter_takes_a_config_a_model_and_texts(hub, tmp_path):
 
     notebook = read_notebook("todays-ffns")
     for old, new in {
-        "CONFIGS = {}": "CONFIGS = {'<mine>': 'mine/config.json', "
-        "'no FFN': {'model_type': 'mamba', 'num_hidden_layers': 1}}",
+        "CONFIGS = {}": (
+            "CONFIGS = {'<mine>': 'mine/config.json', "
+            "'no FFN': {'model_type': 'mamba', 'num_hidden_layers': 1}}"
+        ),
         "MODEL = None": "MODEL = 'mine'",
         "TEXTS = None": "TEXTS = {'one': ['a.txt'], 'two': ['Just 1 line.' * 12]}",
     }.items():
