@@ -22,7 +22,8 @@ EVENTS = {
     "type a character": ("#pg-text", [f"{SENTENCE}.", f"{SENTENCE},"]),
     "move a slider": ("#pg-hold", ["5", "10"]),
 }
-# From the event to a laid-out page: both runs, both continuations and all the drawing.
+# From the event to a laid-out page with the next character's chances and all the drawing,
+# and then until both continuations are written too.
 WAITS = """async ([selector, values, rounds]) => {
     const [control, waits] = [document.querySelector(selector), []];
     for (let round = 0; round < rounds; round++) {
@@ -31,7 +32,9 @@ WAITS = """async ([selector, values, rounds]) => {
         const start = performance.now();
         control.dispatchEvent(new Event("input", {bubbles: true}));
         control.getBoundingClientRect();
-        waits.push(performance.now() - start);
+        const drawn = performance.now() - start;
+        while (document.querySelector("#pg[data-writing]")) await new Promise((f) => setTimeout(f));
+        waits.push([drawn, performance.now() - start]);
     }
     return waits;
 }"""
@@ -52,9 +55,10 @@ def response(page: Page, html: Path, rounds: int) -> None:
         row = [model]
         for selector, values in EVENTS.values():
             waits = page.evaluate(WAITS, [selector, values, rounds])
-            row.append(f"{statistics.median(waits):.0f} ({max(waits):.0f})")
+            drawn, written = map(statistics.median, zip(*waits, strict=True))
+            row.append(f"{drawn:.0f} ({written:.0f})")
         rows.append(row)
-    title = f"Milliseconds to respond on {len(SENTENCE)} characters: median (slowest)"
+    title = f"Median ms to respond on {len(SENTENCE)} characters (and to write on)"
     table(title, ["model", *EVENTS], rows)
 
 

@@ -12,9 +12,18 @@ from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
 from ffn_teach.experiments import load
+from ffn_teach.figures import workbench
 
 FOLDER = Path(__file__).parent / "playground"
-SCRIPTS = ["model.js", "state.js", "draw.js", "view.js", "recording.js", "page.js"]
+SCRIPTS = [
+    "numbers.js",
+    "model.js",
+    "state.js",
+    "draw.js",
+    "view.js",
+    "recording.js",
+    "page.js",
+]
 STYLE = "playground.css"
 
 
@@ -40,7 +49,10 @@ def assets() -> dict[str, str]:
     text = json.dumps(
         json.dumps(data, separators=(",", ":"))
     )  # parses faster as a string
-    made = {"recording.js": f"ffnPlayground.recording = JSON.parse({text});\n"}
+    made = {
+        "numbers.js": workbench.read("numbers.js"),
+        "recording.js": f"ffnPlayground.recording = JSON.parse({text});\n",
+    }
     return {
         name: made.get(name) or (FOLDER / name).read_text(encoding="utf-8")
         for name in [*SCRIPTS, STYLE]

@@ -9,7 +9,7 @@
 (globalThis.ffnPlayground ??= {}).model = (() => {
   "use strict";
 
-  const EPS = 1e-5; // torch's LayerNorm
+  const { times, dice, softmax, largest, standardise } = ffnNumbers;
   const NEGLIGIBLE = 20; // a score this far below the best has under 3e-9 of its weight
 
   function unpack({ int8, scale }) {
@@ -63,8 +63,6 @@
     };
   }
 
-  const times = (count, make) => Array.from({ length: count }, (_, n) => make(n));
-
   // Plain loops throughout: a typed array's `map` is several times slower.
   function add(a, b, scale = 1) {
     const sum = new Float64Array(a.length);
@@ -85,14 +83,7 @@
   }
 
   /** The places of the values, from the largest value down. */
-  const ranked = (values) => [...values.keys()].sort((a, b) => values[b] - values[a] || a - b);
-
-  function softmax(logits) {
-    const top = Math.max(...logits);
-    const powers = logits.map((logit) => Math.exp(logit - top));
-    const total = powers.reduce((sum, power) => sum + power);
-    return powers.map((power) => power / total);
-  }
+  const ranked = (values) => [...largest(values, new Int32Array(values.length))];
 
   // Nearly all the time goes here. Four rows at once share each read of x.
   function linear({ weight, bias, rows }, x) {
@@ -130,20 +121,10 @@
     return y;
   }
 
-  function centred(x) {
-    const away = new Float64Array(x.length);
-    let sum = 0;
-    for (let n = 0; n < x.length; n++) sum += x[n];
-    for (let n = 0; n < x.length; n++) away[n] = x[n] - sum / x.length;
-    return away;
-  }
-
   function layerNorm({ weight, bias }, x) {
-    const y = centred(x);
-    let squares = 0;
-    for (let n = 0; n < y.length; n++) squares += y[n] * y[n];
-    const spread = Math.sqrt(squares / y.length + EPS);
-    for (let n = 0; n < y.length; n++) y[n] = (y[n] / spread) * weight[n] + bias[n];
+    const y = new Float64Array(x.length);
+    standardise(x, y);
+    for (let n = 0; n < y.length; n++) y[n] = y[n] * weight[n] + bias[n];
     return y;
   }
 
@@ -185,10 +166,9 @@
   /** A copy with only the k values of largest magnitude. */
   function keepLargest(values, k) {
     if (!(k < values.length)) return values.slice();
-    const sizes = values.map(Math.abs).sort();
-    const least = sizes[values.length - k];
-    let ties = sizes.lastIndexOf(least) - (values.length - k) + 1; // how many of them fit
-    return values.map((v) => (Math.abs(v) > least || (Math.abs(v) === least && ties-- > 0) ? v : 0));
+    const kept = new Float64Array(values.length);
+    for (const n of largest(values.map(Math.abs), new Int32Array(k))) kept[n] = values[n];
+    return kept;
   }
 
   /** One FFN on one token, with every stage. `computed` is `hidden` before any change. */
@@ -243,21 +223,16 @@
     return steps;
   }
 
-  /** Numbers between 0 and 1, the same for the same seed (Park and Miller's generator). */
-  function dice(seed) {
-    let state = 1 + ((seed * 1234567) % 2147483646);
-    return () => (state = (state * 48271) % 2147483647) / 2147483647;
-  }
-
-  /** Up to `length` more tokens, as many as the context allows. Temperature 0 takes the likeliest. */
-  function write(model, steps, changes, length, { temperature = 0, seed = 1 } = {}) {
-    const [all, written, roll] = [[...steps], [], dice(seed)];
-    while (true) {
+  /** Yields up to `length` more tokens, as many as the context allows. Temperature 0 takes the likeliest. */
+  function* write(model, steps, changes, length, { temperature = 0, seed = 1 } = {}) {
+    const [all, roll] = [[...steps], dice(seed)];
+    for (let written = 1; ; written++) {
       // The largest logit after Gumbel noise is a draw from their softmax.
       const noisy = all.at(-1).logits.map((logit) => logit - temperature * Math.log(-Math.log(roll())));
-      written.push(noisy.indexOf(Math.max(...noisy)));
-      if (written.length >= length || all.length >= model.context) return written;
-      all.push(step(model, all, written.at(-1), changes));
+      const token = noisy.indexOf(Math.max(...noisy));
+      yield token;
+      if (written >= length || all.length >= model.context) return;
+      all.push(step(model, all, token, changes));
     }
   }
 
@@ -267,7 +242,7 @@
     return costs.length ? costs.reduce((sum, cost) => sum + cost) / costs.length : null;
   }
 
-  /** A unit's own weights, its rows of the first matrices and its column of the second, and its score for `input`. */
+  /** A unit's own weights, its rows of the first matrices and its column of the second, and its pre-activation for `input`. */
   function unitOf(model, layer, unit, input) {
     const { up, gate, down } = model.blocks[layer].experts[Math.floor(unit / model.expertUnits)];
     const at = unit % model.expertUnits;
@@ -279,7 +254,8 @@
   /** What a unit's column of the second matrix adds to each logit, if later blocks ignore it. */
   function pushes(model, layer, unit) {
     const column = unitOf(model, layer, unit).writes;
-    const scaled = centred(column).map((value, n) => value * model.finalNorm.weight[n]);
+    const mean = column.reduce((sum, value) => sum + value) / column.length;
+    const scaled = column.map((value, n) => (value - mean) * model.finalNorm.weight[n]);
     return linear({ ...model.head, bias: null }, scaled);
   }
 

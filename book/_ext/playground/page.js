@@ -6,10 +6,11 @@
   const { UNCHANGED, changesOf, keepsOf, readable, fromQuery, toQuery, without, described, lacking, undoing } =
     ffnPlayground.state;
   const { touch, unitAt, unitPast } = ffnPlayground.draw;
-  const { part, show } = ffnPlayground.view;
+  const { part, show, continuations } = ffnPlayground.view;
 
   const WRITTEN = 48; // characters of continuation, where the context has room
   const TEMPERATURE = 0.7;
+  const SLICE = 10; // milliseconds of writing, after which the reader's next key gets its turn
 
   const root = document.getElementById("pg");
   const { settings, runs } = ffnPlayground.recording;
@@ -20,11 +21,15 @@
   let scene;
   let suggestion = -1; // the one that the reader started from
   let lent = false; // its changes go when the reader's own text comes
-  let dropped = null; // the state to put back
+  let dropped = null; // the state whose changes can be put back
+  let earlier = null; // the reader's own work, which a suggestion or a link replaced
+  let timer;
 
-  // The reader's work is kept for as long as the tab, under a name that its history holds.
+  // The reader's work is kept for as long as the tab, under a name that its history holds,
+  // and as the latest, for a reader who comes back by a link.
   // The address would send the text to a server, so it names a view only until that changes.
   const work = history.state?.playground ?? `ffn-playground-${Date.now()}`;
+  const LATEST = "ffn-playground";
   const MAX_KEPT = 100_000; // characters
   const link = (state) => toQuery({ ...state, text: readable(state.text, models.get(state.model).vocabulary).characters.join("") });
   function keep() {
@@ -32,8 +37,18 @@
     if (stale || history.state?.playground !== work) {
       history.replaceState({ playground: work }, "", stale ? location.pathname + location.hash : location.href);
     }
-    const query = toQuery({ ...scene.state, text: scene.state.text.slice(-MAX_KEPT) });
-    sessionStorage.setItem(work, JSON.stringify({ query, suggestion, lent }));
+    const kept = JSON.stringify({ ...snapshot(), earlier });
+    try {
+      for (const name of [work, LATEST]) sessionStorage.setItem(name, kept);
+    } catch {} // storage is blocked or full: the work lasts as long as the page
+  }
+  const snapshot = () => ({ query: toQuery({ ...scene.state, text: scene.state.text.slice(-MAX_KEPT) }), suggestion, lent });
+  function stored(name) {
+    try {
+      return JSON.parse(sessionStorage.getItem(name));
+    } catch {
+      return null;
+    }
   }
 
   /** A run of the model. It reuses what it can of the last: typing adds one step. */
@@ -42,8 +57,25 @@
     const known = last?.model === model && last.key === key ? last.steps : [];
     const steps = read(model, tokens, changes, known);
     if (steps.at(-1) === known.at(-1) && last.draw === draw) return last;
-    const written = write(model, steps, changes, WRITTEN, { temperature: draw ? TEMPERATURE : 0, seed: draw });
-    return { model, key, draw, steps, written };
+    const writer = write(model, steps, changes, WRITTEN, { temperature: draw ? TEMPERATURE : 0, seed: draw });
+    return { model, key, draw, steps, writer, written: [] };
+  }
+
+  /** Write both continuations, which is nearly all of the work. After `budget` ms, leave the rest for later. */
+  function writeOn(budget) {
+    clearTimeout(timer);
+    const end = performance.now() + budget;
+    for (const { writer, written } of scene.after ? [scene.before, scene.after] : []) {
+      for (let next; !(next = writer.next()).done; ) {
+        written.push(next.value);
+        if (performance.now() < end) continue;
+        root.dataset.writing = "";
+        timer = setTimeout(writeOn, 0, SLICE);
+        return;
+      }
+    }
+    delete root.dataset.writing;
+    if (scene.after) continuations(scene);
   }
 
   function sceneOf(state) {
@@ -72,9 +104,11 @@
     });
   }
 
-  function update(change) {
+  /** A key or a slider may be followed at once by another, so it is `hurried`: the continuations come after. */
+  function update(change, hurried) {
     scene = sceneOf({ ...scene?.state, ...change });
     show(root, scene);
+    writeOn(hurried ? 0 : Infinity);
     notes(scene.state);
     part("link").href = `?${link(scene.state)}#${root.id}`;
     part("link").textContent = invitation;
@@ -87,18 +121,34 @@
   function drop(next, why) {
     const lost = lacking(next, scene.state);
     dropped = lost.length ? scene.state : null;
-    part("dropped-words").textContent = dropped ? `${why}: ${lost.join("; ")}.` : "";
-    Object.assign(part("put-back"), { hidden: !dropped, disabled: false });
+    const replaced = earlier ? "This view took the place of your own work." : "";
+    part("dropped-words").textContent = dropped ? `${why}: ${lost.join("; ")}.` : replaced;
+    Object.assign(part("put-back"), { hidden: !dropped && !earlier, disabled: false });
     return next;
   }
 
-  function open(query, from) {
-    const state = fromQuery(query, models);
-    suggestion = from?.suggestion ?? suggested.findIndex((each) => sameEffect(each, state));
-    lent = from?.lent ?? suggestion >= 0;
+  function open(view) {
+    const state = fromQuery(view.query, models);
+    ({ suggestion, lent } = view);
     part("text").value = state.text;
-    if (scene) drop(scene.state);
     update(state);
+    drop(scene.state);
+  }
+
+  /** Open a view over the reader's work, which can be put back. Trying out a suggestion does not displace that. */
+  function replace(old, view) {
+    const state = fromQuery(old.query, models);
+    const untouched = suggested.some((each) => (earlier ? sameText : sameEffect)(each, state));
+    if (!untouched && link(state) !== link(fromQuery(view.query, models))) earlier = old;
+    open(view);
+  }
+
+  const suggest = (n) => ({ query: tries[n].value, suggestion: n, lent: true });
+
+  /** A link's changes stay, whatever is typed, and no note gives away what they do. */
+  function linked(query) {
+    const state = fromQuery(query, models);
+    return { query, suggestion: described(state).length ? -1 : suggested.findIndex((each) => sameEffect(each, state)), lent: false };
   }
 
   function hold(value) {
@@ -111,12 +161,13 @@
   function on(name, type, change) {
     part(name).addEventListener(type, (event) => {
       const wanted = change(event.target, event);
-      if (wanted) update(wanted);
+      if (wanted) update(wanted, type === "input");
     });
   }
-  const pressed = (change) => (target) => target.matches("button") && change(target);
+  // A search's highlight may lie between the pointer and the button.
+  const pressed = (change) => (target) => target.closest("button") && change(target.closest("button"));
 
-  part("tries").addEventListener("click", ({ target }) => target.matches("button") && open(target.value));
+  on("tries", "click", pressed((button) => replace(snapshot(), suggest(tries.indexOf(button)))));
   on("text", "input", ({ value }) => {
     const why = "Your own text starts without the suggestion's change";
     const state = lent ? drop(undoing(suggested[suggestion], scene.state), why) : scene.state;
@@ -131,8 +182,13 @@
     return drop(next, `The ${value} model is built differently, so this was dropped`);
   });
   on("put-back", "click", () => {
-    const { model, unit, ...before } = dropped;
     part("text").focus(); // the button is about to go
+    if (!dropped) {
+      const view = earlier;
+      earlier = null;
+      return open(view);
+    }
+    const { model, unit, ...before } = dropped;
     drop(scene.state);
     return { model, unit, ...changesOf(before) };
   });
@@ -191,7 +247,10 @@
 
   addEventListener("popstate", keep); // only the place on the page has changed
   touch.addEventListener("change", () => show(root, scene));
-  const kept = history.state?.playground && JSON.parse(sessionStorage.getItem(work));
-  if (kept) open(kept.query, kept);
-  else open(new URLSearchParams(location.search).has("text") ? location.search : tries[0].value);
+  addEventListener("beforeprint", () => writeOn(Infinity));
+
+  const own = history.state?.playground && stored(work), kept = own || stored(LATEST);
+  earlier = kept?.earlier ?? null;
+  if (own || !new URLSearchParams(location.search).has("text")) open(kept ?? suggest(0));
+  else replace(kept ? { ...kept, earlier: undefined } : suggest(0), linked(location.search));
 })();

@@ -27,9 +27,9 @@
 - title: Shut a gate
   view: {model: SwiGLU, text: the cla, layer: 0, unit: 73}
   note: >-
-    On the “a”, unit 73 has a content of −2.3 and an open gate.
+    On the “a”, unit 73 has an up branch of −2.3 and an open gate.
   advice: >-
-    Choose the “e”: the content is nearly the same, but the gate is shut, and almost nothing passes.
+    Choose the “e”: the up branch is nearly the same, but the gate is shut, and almost nothing passes.
 - title: Turn off an expert
   view: {model: MoE, text: The function ret, layer: 0, close: "0:5"}
   note: >-

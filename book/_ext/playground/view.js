@@ -31,12 +31,12 @@
     text.forEach((character, n) => {
       const [radio, face] = strip.children[n].children;
       radio.checked = n === at;
-      radio.setAttribute("aria-label", `${spoken(character)}, value ${number(values[n])}`);
+      radio.setAttribute("aria-label", `${spoken(character)}, activation ${number(values[n])}`);
       face.textContent = visible(character);
       const colour = values[n] < 0 ? "--pg-below" : "--pg-above";
       face.style.background = `rgb(var(${colour}) / ${((0.45 * Math.abs(values[n])) / scale).toFixed(3)})`;
     });
-    say("shading", `The shading is the value of unit ${unit} in block ${state.layer}.`);
+    say("shading", `The shading is the activation of unit ${unit} in block ${state.layer}.`);
   }
 
   function router({ state, model }, { probabilities, weights, chosen }) {
@@ -67,11 +67,11 @@
       chosen: unit,
     });
     const active = units.filter((n) => now.hidden[n]).length;
-    const rest = model.gated ? "are not zero. A value too small to print is left blank" : "are active, and the rest are silent";
+    const rest = model.gated ? "are not zero. One too small to print is left blank" : "are active, and the rest are silent";
     say("active", `${active} of ${model.units} ${rest}.`);
     part("hidden").setAttribute("aria-valuemax", model.units - 1);
     part("hidden").setAttribute("aria-valuenow", unit);
-    part("hidden").setAttribute("aria-valuetext", `unit ${unit}, value ${number(now.hidden[unit])}`);
+    part("hidden").setAttribute("aria-valuetext", `unit ${unit}, activation ${number(now.hidden[unit])}`);
 
     const strongest = ranked(now.computed.map(Math.abs));
     [...part("strongest").children].forEach((button, n) => {
@@ -89,7 +89,7 @@
     const held = state.held.find(([layer, n]) => layer === state.layer && n === unit);
     const [own, expert] = [now.computed[unit], Math.floor(unit / model.expertUnits)];
     let value = number(own);
-    if (model.gated) value = `gate ${number(now.gate[unit], 2)} × content ${number(now.up[unit])} = ${value}`;
+    if (model.gated) value = `gate ${number(now.gate[unit], 2)} × up ${number(now.up[unit])} = ${value}`;
     if (!now.routing.chosen.includes(expert)) value = `nothing: expert ${expert} was not chosen`;
     else if (held) value += `, held at ${number(held[2])}`;
     else if (own && !now.hidden[unit]) value += `, cut to 0`;
@@ -98,8 +98,8 @@
     const weights = unitOf(model, state.layer, unit, now.input);
     const score = [weights.reads, now.routing.chosen.includes(expert) ? weights.score : null];
     const [reading, scoring, valuing] = model.gated
-      ? [["reads", "two rows"], ["gate", "content"], ["value", "product"]]
-      : [["reads", "row of W₁"], ["score", "z"], ["value", "φ(z)"]];
+      ? [["reads", "two rows"], ["gate", "up"], ["activation", "product"]]
+      : [["reads", "row of W₁"], ["pre-act.", "z"], ["activation", "φ(z)"]];
     if (now.hidden[unit] !== own) valuing[1] = held ? "held" : "cut";
     row(part("unit-row"), {
       readings: model.gated ? [[weights.gateReads, now.gate[unit]], score] : [score],
@@ -155,6 +155,11 @@
 
     const losses = [before, after].map(({ steps }) => loss(steps));
     ["before", "after"].forEach((side, n) => say(`loss-${side}`, losses[n] === null ? "none" : number(losses[n], 2)));
+  }
+
+  /** What both runs wrote, and the summary that a phone keeps in sight. */
+  function continuations({ model, characters: text, at, before, after }) {
+    const [was, now] = [before, after].map(({ steps }) => softmax(steps[at].logits));
     const [old, written] = [before, after].map((run) => run.written.map((n) => model.vocabulary[n]));
     const parting = written.findIndex((character, n) => character !== old[n]);
     const same = parting < 0 ? written.length : parting;
@@ -195,5 +200,5 @@
     if (scene.after) [characters, flow, prediction, changes].forEach((draw) => draw(scene));
   }
 
-  return { part, show };
+  return { part, show, continuations };
 })();

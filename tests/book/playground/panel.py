@@ -7,6 +7,7 @@ ROWS = "(rows) => rows.map((row) => [...row.cells].map((cell) => cell.textConten
 
 
 def text_of(page, name):
+    page.locator("#pg:not([data-writing])").wait_for()
     return page.locator(f"#pg-{name}").text_content()
 
 

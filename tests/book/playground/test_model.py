@@ -54,7 +54,7 @@ CASES = [
 def js(browser):
     """Evaluate an expression of ``model``, ``steps``, ``changes`` and model.js's names."""
     page, files = browser.new_page(offline=True), assets()
-    for name in ["model.js", "recording.js"]:
+    for name in ["numbers.js", "model.js", "recording.js"]:
         page.add_script_tag(content=files[name])
 
     def evaluate(expression, variant="ReLU", text="a", changes=None):
@@ -119,7 +119,7 @@ def test_every_stage_that_is_drawn_is_pytorchs(js, variant):
 def test_the_likeliest_continuation_and_the_loss_are_pytorchs(js, variant, changes):
     model, text = model_of(variant), TEXT[:100]
     written, loss = js(
-        "[write(model, steps, changes, 48), loss(steps)]", variant, text, changes
+        "[[...write(model, steps, changes, 48)], loss(steps)]", variant, text, changes
     )
     assert len(written) == 29  # the context is then full
     with changed(model, changes):
@@ -132,7 +132,7 @@ def test_the_likeliest_continuation_and_the_loss_are_pytorchs(js, variant, chang
 
 def test_draws_follow_the_probabilities(js):
     draws = """Array.from({ length: 4000 }, (_, n) =>
-        write(model, steps, changes, 1, { temperature: 0.7, seed: n + 1 })[0])"""
+        write(model, steps, changes, 1, { temperature: 0.7, seed: n + 1 }).next().value)"""
     wanted = (logits_of("ReLU", "of the ", {})[-1] / 0.7).softmax(dim=-1).numpy()
     shares = np.bincount(js(draws, text="of the "), minlength=len(wanted)) / 4000
     assert wanted.max() < 0.5 and abs(shares - wanted).max() < 0.025

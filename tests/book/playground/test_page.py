@@ -263,6 +263,66 @@ def test_work_survives_a_reload_back_and_a_link_within_the_page(visit):
     assert opened.problems == []
 
 
+def test_work_is_kept_over_leaving_by_a_link_and_can_be_put_back(either):
+    opened = either(PAGE)
+    page, home = opened.page, opened.page.url
+    text = page.get_by_label("Your text", exact=True)
+    text.fill("It is mine")
+    page.locator("#pg-off").check()
+
+    def press_two_suggestions():
+        page.get_by_role("button", name="Keep a few units").click()
+        page.get_by_label("Units kept, in").fill("1")
+        page.get_by_role("button", name="Shut a gate").click()
+
+    page.goto(home.replace("playground", "summary"))
+    page.goto(home)
+    expect(text).to_have_value("It is mine")
+    for replace in [press_two_suggestions, lambda: page.goto(f"{home}?text=the+cla")]:
+        replace()
+        expect(text).to_have_value("the cla")
+        page.reload()
+        page.get_by_role("button", name="Put it back").click()
+        assert_shows(page, "ReLU", {"off": [0]}, "It is mine")
+        assert page.locator("#pg-dropped").inner_text() == ""
+    assert opened.problems == []
+
+
+def test_it_works_with_storage_blocked(play):
+    page = play()
+    page.add_init_script("""Storage.prototype.getItem = Storage.prototype.setItem = (name) => {
+        if (name.startsWith("ffn-playground")) throw Error("blocked");
+        return null;
+    }""")
+    page.reload()
+    page.get_by_label("Your text", exact=True).fill("It is mine")
+    assert_shows(page, "ReLU", {}, "It is mine")
+
+
+def test_a_suggestion_can_be_pressed_on_a_searchs_highlight(visit):
+    page = visit(PAGE).page
+    button = page.get_by_role("button", name="Shut a gate")
+    button.evaluate("(button) => (button.innerHTML = 'Shut a <mark>gate</mark>')")
+    button.locator("mark").click()
+    expect(page.get_by_label("Your text", exact=True)).to_have_value("the cla")
+
+
+def test_the_lectures_link_keeps_its_limit_and_its_answer(play):
+    page = play(text="If the exception is rai", keep=32)
+    assert page.locator(".pg-note:visible").count() == 0
+    page.get_by_label("Your text", exact=True).fill("From the class")
+    assert listed(page) == ["Top 32 of the units kept"]
+
+
+def test_fast_typing_ends_in_the_last_texts_continuation(play):
+    page = play(text="The func", hold="0:71:0")
+    page.get_by_label("Your text", exact=True).press("End")
+    page.keyboard.type("tion ret")
+    pasted = play(hold="0:71:0")
+    for name in ["written-before", "written-after", "summary"]:
+        assert text_of(page, name) == text_of(pasted, name)
+
+
 def test_a_readers_text_starts_with_only_their_own_changes(visit):
     page = visit(PAGE).page
     text = page.get_by_label("Your text", exact=True)

@@ -19,7 +19,7 @@ def losses(page):
 
 
 def written(page, side="after"):
-    return page.locator(f"#pg-written-{side} b").text_content()
+    return text_of(page, f"written-{side} b")
 
 
 def silence_a_unit(page):
@@ -75,10 +75,10 @@ def shut_a_gate(page):
 
     gate, content, value = numbers()
     assert gate > 1 and abs(value) > 3
-    page.get_by_role("radio", name=re.compile("^e, value")).check()
+    page.get_by_role("radio", name=re.compile("^e, activation")).check()
     shut, same, little = numbers()
     assert abs(shut) < 0.05 and abs(same - content) < 0.3 and abs(little) <= 0.1
-    return [f"content of −{-content}"]
+    return [f"up branch of −{-content}"]
 
 
 def router(page):
@@ -125,7 +125,7 @@ def test_the_books_links_open_the_views_that_they_name(built, visit):
     titles = {suggestion["title"] for suggestion in suggestions()}
     page = visit(PAGE).page
     for name, source in sources.items():
-        links = re.findall(r'href="playground.html\?([^"#]+)[^>]*>([^<]+)', source)
+        links = re.findall(r'href="playground.md#([^"#]+)[^>]*>([^<]+)', source)
         assert links and (name != "teaching" or "(playground.md)" not in source), name
         for query, words in links:
             query = query.replace("&amp;", "&")
