@@ -2,17 +2,27 @@
 
 FAULTS = """() => {
     const faults = new Set();
+    const levels = (colour) => colour.match(/\\d+/g).slice(0, 3).map(Number);
+    const paper = levels(getComputedStyle(document.body).backgroundColor);
+    const light = (rgb) => rgb.reduce((sum, level, n) =>
+        sum + [0.2126, 0.7152, 0.0722][n] * ((level / 255 + 0.055) / 1.055) ** 2.4, 0.05);
+    function contrast(text, ink) {
+        let depth = text.getAttribute("fill-opacity") ?? 1;
+        for (let each = text; !each.matches("svg"); each = each.parentElement)
+            depth *= each.getAttribute("opacity") ?? 1;
+        return light(ink.map((level, n) => depth * level + (1 - depth) * paper[n])) / light(paper);
+    }
     function look(svg, name) {
         const edge = svg.getBoundingClientRect();
         const scale = edge.width / svg.viewBox.baseVal.width;
         const texts = [...svg.querySelectorAll("text")].filter((t) => t.textContent.trim());
         const boxes = texts.map((text) => text.getBoundingClientRect());
         if (!svg.getAttribute("aria-label")) faults.add(`${name} has no alternative`);
-        if (getComputedStyle(svg).color.match(/\\d+/g).some((level) => level < 150))
-            faults.add(`${name} has dark ink`);
+        const ink = levels(getComputedStyle(svg).color);
         boxes.forEach((box, n) => {
             const note = (fault) => faults.add(`${name}: "${texts[n].textContent}" ${fault}`);
             if (texts[n].getAttribute("font-size") * scale < 10) note("is too small");
+            if (contrast(texts[n], ink) < 4.5) note("is too faint");
             const beyond = Math.max(edge.left - box.left, box.right - edge.right,
                 edge.top - box.top - 2, box.bottom - edge.bottom - 2);
             if (beyond > 1) note("is cut off");
