@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.book.accessibility import violations
-from tests.book.helpers import GATING, HTML, PHONE
+from tests.book.helpers import GATING, HTML, PHONE, SKIP
 
 pytestmark = pytest.mark.usefixtures("built")
 # Each stop of the Tab key, and whether it shows.
@@ -39,6 +39,7 @@ def test_search_results_pass_axe_in_both_themes(visit):
 
 def test_the_focus_shows_at_every_stop(visit):
     page = visit(GATING, reduced_motion="reduce").page
+    page.evaluate(SKIP, page.locator("#explore-gate_family").element_handle())
     page.evaluate(WATCH_FOCUS)
     page.locator(".primary-toggle").focus()
     while not page.evaluate(

@@ -15,7 +15,7 @@ def test_it_shows_all_the_code_keeps_the_place_and_is_remembered(visit):
     cells = [c for c in read_notebook("gating").cells if c.cell_type == "code"]
     tags = [set(cell.metadata.get("tags", [])) for cell in cells]
     listed = [each for each in tags if not each & {"remove-input", "remove-cell"}]
-    plain = [each for each in listed if not each & {"setup", "figure", "claims"}]
+    plain = [each for each in listed if not each & {"hide-input"}]
     opened = visit(GATING, "#take-aways", reduced_motion="reduce")
     page = opened.page
     switch, heading = page.get_by_role("switch"), page.locator("#take-aways > h2")

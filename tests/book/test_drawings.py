@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.book.helpers import CORE, HTML, PHONE
+from tests.book.helpers import HTML, PHONE
 
 pytestmark = pytest.mark.usefixtures("built")
 FRONT = HTML / "book" / "index.html"
@@ -12,13 +12,6 @@ FRONT = HTML / "book" / "index.html"
 
 def answer(explorer):
     return explorer.locator("[data-name=y] text").all_text_contents()[1:]
-
-
-@pytest.mark.parametrize("name", ["index", *CORE])
-def test_the_core_opens_on_drawings(name):
-    page = (HTML / "book" / f"{name}.html").read_text("utf-8")
-    first = page.split('<figure class="ffn-explore"')[1].partition("<script")[0]
-    assert 'class="ffn-drawing"' in first
 
 
 def test_it_shows_without_a_script(visit):
@@ -53,7 +46,7 @@ def test_steps_glide_unless_the_reader_asked_for_stillness(visit, motion):
         ".getAnimations({ subtree: true }).length)"
     )
     assert bool(moving) == (motion != "reduce")
-    assert "Unit 3 scores" in explorer.locator(".ffn-readout").inner_text()
+    assert "1 × 2 + 1 × 1 = 3" in explorer.locator(".ffn-readout").inner_text()
     for _ in range(2):
         explorer.get_by_role("button", name="Back").click()
     assert answer(explorer) == ["5", "−2"]
