@@ -111,8 +111,8 @@ def ask(
     Args:
         name: Its address, and the key of the reader's answer. One for each in a chapter.
         hold: How many of the outputs that follow would give the answer away. The page
-            covers them until the reader has answered, or asks to see them. A notebook
-            folds as many explorers, drawings and tables.
+            covers them, and the paragraph below, until the reader has answered or asks
+            to see them. A notebook folds as many explorers, drawings and tables.
     """
     global _held
     require(bool(re.fullmatch(r"[\w-]+", name)), "name", name, "letters and hyphens")

@@ -96,7 +96,7 @@ def test_a_mistake_gets_its_reply_or_a_hint(judge):
         ("0, 7", [7, 0], "opposite order"),
         ("7, 1", [7, 0], "place 2."),
         ("2", {2, 3}, "missing"),
-        ("1, 2", {2, 3}, "does not belong"),
+        ("1, 2", {2, 3}, "1 does not belong"),
     ]:
         assert words in judge(typed, answer)["hint"]
 

@@ -46,6 +46,15 @@ def test_a_figure_waits_for_an_answer_or_a_skip_and_moves_nothing(visit):
     assert violations(page) == []
 
 
+def test_the_finding_under_a_held_figure_waits_too(visit):
+    page = visit(FIRST).page
+    finding = page.locator(".ffn-blurred").first.element_handle()
+    look = "finding => getComputedStyle(finding).filter"
+    assert finding.evaluate(look).startswith("blur")
+    finding.click()
+    assert finding.evaluate(look) == "none"
+
+
 def test_a_link_to_a_held_figure_shows_it(visit):
     page = visit(FIRST).page
     name = page.locator(".ffn-held .ffn-explore").first.get_attribute("id")

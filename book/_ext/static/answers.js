@@ -94,10 +94,11 @@ const ffnAnswers = (() => {
   // What can be said of a wrong answer that the author did not foresee.
   function hint(given, { kind, answer, within }) {
     const fits = (change) => given.map((n, at) => close(change(n), answer[at], within));
-    if (kind === "set")
-      return given.every((n) => answer.includes(n))
-        ? "At least one is missing."
-        : "At least one of those does not belong.";
+    if (kind === "set") {
+      const stray = given.find((n) => !answer.includes(n));
+      if (stray !== undefined) return `${stray} does not belong. Work that one out again.`;
+      return "At least one is missing. Work out each that you left out.";
+    }
     if (fits((n) => -n).every(Boolean)) return "The size is right. Look again at the signs.";
     if (given.length === 1) return `That is too ${given[0] > answer[0] ? "high" : "low"}.`;
     if (given.every((n, at) => close(n, answer.at(-1 - at), within)))

@@ -125,12 +125,18 @@
       root.replaceChildren(this.variants[0].root, this.foot);
       root.classList.add("ffn-ready");
 
-      // A held output keeps its room, so that the text below it stays out of sight too.
+      // A held output keeps its room, so that nothing moves when it is shown.
       const follows = (output) =>
         root.compareDocumentPosition(output) === Node.DOCUMENT_POSITION_FOLLOWING;
       this.held = all(".cell_output > :not(:has(.ffn-question), .ffn-question *)")
         .filter(follows)
         .slice(0, +root.dataset.hold);
+      // The paragraph under them usually gives the finding, so it waits too.
+      let next = this.held.at(-1)?.closest(".cell");
+      while (next?.matches(".cell")) next = next.nextElementSibling;
+      const sought = new URLSearchParams(location.search).has("highlight");
+      this.finding = next?.matches("p") && !sought ? next : null;
+      this.finding?.addEventListener("click", () => this.uncover());
       this.restore(0);
     }
 
@@ -155,10 +161,12 @@
       };
       const words = make("span", {}, "This shows the answer, so it waits for yours.");
       output.classList.add("ffn-held");
+      this.finding?.classList.add("ffn-blurred");
       output.append(make("div", { className: "ffn-cover" }, words, button("Skip and show it", show)));
     }
 
     uncover() {
+      this.finding?.classList.remove("ffn-blurred");
       for (const output of this.held) {
         output.classList.remove("ffn-held");
         output.querySelector(".ffn-cover")?.remove();
