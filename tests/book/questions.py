@@ -31,7 +31,7 @@ FAULTS = """() => {
             root.querySelector(".ffn-question-foot button")?.click();
         } while (root.firstElementChild !== first);
     }
-    if (document.querySelector(".ffn-held, .ffn-blurred")) faults.push("an output is still held back");
+    if (document.querySelector(".ffn-held, .ffn-blurred")) faults.push("something is still held");
     return faults;
 }"""
 

@@ -113,7 +113,8 @@ def test_a_chapter_has_the_whole_shape(name):
         assert part in prose + code
     assert "claim(" in code and ("show_source(" in code or name not in CORE)
     assert len(re.findall(r"^\s*explore\(", code, re.M)) >= 2
-    assert len(re.findall(r"^check\(", code, re.M)) >= 2
+    tasks = re.findall(r"^(check|ask)\(", code, re.M)
+    assert len(tasks) >= 3 and (tasks.count("check") >= 2 or name not in CORE)
 
 
 def test_every_exercise_is_set_once_with_its_solution():
