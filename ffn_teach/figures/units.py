@@ -75,7 +75,7 @@ def gated_rows(
     columns = [
         Column("reads", "two rows", layer.w_1_gate.weight, width=24),
         Column("pre-act.", "z", z, "→", shown=reached > 0),
-        Column("gate", "× up", gates, "→", 36, shown=reached > 1),
+        Column("gate", "and up", gates, "→", 36, shown=reached > 1),
         Column("activation", "h", hidden, "=", 36, fades=True, shown=reached > 2),
         *_writing(layer, hidden, shown=reached > 3, width=24),
     ]
@@ -88,7 +88,7 @@ def gated_rows(
     reads, _, factors = rows.xs[:3]
     band: dict[str, Any] = dict(colour=COLOURS["gate"], fill=0)
     for n, middle in enumerate(rows.ys):
-        name, upper, lower = str(n + 1), middle - 17, middle + 17
+        name, upper, lower = str(n + 1), middle - 19, middle + 19
         if n:
             drawing.line((6, middle - 37), (354, middle - 37), width=0.3)
         drawing.label(9, middle, name, size=11, muted=True)
@@ -96,11 +96,12 @@ def gated_rows(
         for place in range(len(columns)):
             level = upper if place < 3 else middle
             rows.draw_cells(drawing, place, level, n, name, n in silent)
-        drawing.label(factors, middle + 1, "×", muted=True)
+        drawing.label(factors, middle, "×", muted=True)
         with drawing.group(f"up reads {name}"):
             drawing.strip(reads, lower, layer.w_1.weight[n], width=24)
         with drawing.group(f"up {name}"):
             drawing.arrow((reads + 27, lower), (factors - 20, lower), width=1)
+            drawing.label(rows.xs[1], lower - 8, "up", size=11, muted=True)
             drawing.cell(factors, lower, ups[n] if reached else None, width=36)
     drawing.box(300, 16, 108, 22, **band)
     drawing.label(300, 16, "the gate's branch", size=11)
