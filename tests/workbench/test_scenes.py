@@ -71,6 +71,16 @@ def test_the_backward_scene_takes_the_running_examples_step(js):
     assert moved == 2
 
 
+def test_a_large_rate_kills_every_unit_of_the_running_example(js):
+    train = """(plan) => {
+        const scene = new Scene(plan, { learning_rate: 0.3 });
+        for (let step = 0; step < plan.round; step++) finish(scene.step());
+        return scene.probe();
+    }"""
+    facts = js(train, plan("backward"))
+    assert facts["active"] == facts["moved"] == 0
+
+
 @pytest.mark.parametrize(
     "settings",
     [

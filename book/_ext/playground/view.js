@@ -32,7 +32,7 @@
       const [radio, face] = strip.children[n].children;
       radio.checked = n === at;
       radio.setAttribute("aria-label", `${spoken(character)}, activation ${number(values[n])}`);
-      face.textContent = visible(character);
+      if (face.textContent !== visible(character)) face.textContent = visible(character); // or it is laid out again
       const colour = values[n] < 0 ? "--pg-below" : "--pg-above";
       face.style.background = `rgb(var(${colour}) / ${((0.45 * Math.abs(values[n])) / scale).toFixed(3)})`;
     });

@@ -22,9 +22,10 @@ from ffn_teach.figures.experts import mixture
 
 # Each needs only those before it. The engine runs without a page.
 ENGINE = ["numbers", "layers", "points", "training", "scene", "keeping", "pytorch"]
-SCRIPTS = [*ENGINE, "regions", "handles", "plane", "rows", "bench", "page"]
-# A page does without them. Only a comment that is a whole line goes.
-INDENTS_AND_COMMENTS = re.compile(r"^ *(//.*\n|/\*.*\*/\n|\n)?", re.MULTILINE)
+SCRIPTS = [*ENGINE, "regions", "handles", "rows", "plane", "bench", "page"]
+# What a page can do without. No string in these files looks like one of them.
+INDENTS_AND_COMMENTS = re.compile(r"^ *(//.*\n|/\*.*\*/\n|\n)?| // .*", re.MULTILINE)
+SPACES = re.compile(r"(?<=[{};:])\s| (?=[{}])")
 Table = dict[str, Any]
 
 
@@ -37,7 +38,7 @@ def script(names: list[str] = SCRIPTS) -> str:
 
 
 def style() -> str:
-    return INDENTS_AND_COMMENTS.sub("", read("workbench.css"))
+    return SPACES.sub("", INDENTS_AND_COMMENTS.sub("", read("workbench.css")))
 
 
 def scenes() -> dict[str, Table]:

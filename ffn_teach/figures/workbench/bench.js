@@ -215,7 +215,7 @@
 
     celebrate(n) {
       this.toast(`✓ Challenge ${n + 1} met. See why below.`);
-      this.all(".wb-why").forEach((why, other) => (why.open = other === n || (why.open && !this.scene.met[other])));
+      this.all(".wb-why")[n].open = true;
       this.showChallenge();
     }
 

@@ -15,8 +15,9 @@
 
   /** The place where one unit's row · x + bias is zero. */
   class Line {
-    constructor(map, unit, gate) {
-      Object.assign(this, { map, unit, gate, pivot: null });
+    constructor(map, unit, { gate }) {
+      Object.assign(this, { map, unit, gate: map === gate, pivot: null, aside: 0 });
+      this.label = `${unit + 1}${gate ? (this.gate ? "g" : "u") : ""}`;
     }
     get row() {
       const { weight } = this.map;
@@ -43,7 +44,17 @@
       const ends = [0, 1].map((i) => [-reach, reach].map((edge) => (edge - foot[i]) / tangent[i]).sort((a, b) => a - b));
       const [from, to] = [Math.max(ends[0][0], ends[1][0]), Math.min(ends[0][1], ends[1][1])];
       if (from <= to) return { at: plus(foot, tangent, clamp(slide, from, to)), gone: false };
-      return { at: plus([0, 0], foot, reach / Math.max(...foot.map(Math.abs))), gone: true };
+      const way = pointing(angleOf(foot) + this.aside);
+      return { at: plus([0, 0], way, reach / Math.max(...way.map(Math.abs))), gone: true };
+    }
+    /** The same, but at the edge it steps aside from those that are `parked` there, and joins them. */
+    park(reach, parked, room) {
+      for (this.aside = 0; ; this.aside += 0.05) {
+        const { at, gone } = this.anchor(reach);
+        if (gone && this.aside < 0.8 && parked.some((other) => Math.hypot(...plus(at, other, -1)) < room)) continue;
+        if (gone) parked.push(at);
+        return { at, gone };
+      }
     }
     /** Point it this way, and keep the row's length. */
     face(angle) {
@@ -58,7 +69,7 @@
   /** A single layer's lines. An MoE has too many to read, and a stack's are bent. */
   function linesOf({ net }) {
     if (!net.bent) return [];
-    return times(net.h.length, (u) => [net.gate, net.up].flatMap((map) => (map ? new Line(map, u, map === net.gate) : []))).flat();
+    return times(net.h.length, (u) => [net.gate, net.up].flatMap((map) => (map ? new Line(map, u, net) : []))).flat();
   }
 
   /** With no bias a line passes through the origin. Its row is an arrow, and dragging the line turns it. */
@@ -69,6 +80,7 @@
     return [
       {
         kind: "number",
+        text: line.label,
         name: `Unit ${unit + 1}'s row of W₁`,
         at: plus(row, normal, gap),
         drag: (point) => (line.row = tenths(plus(point, pointing(angleOf(point)), -gap))),
@@ -95,7 +107,7 @@
       line.passThrough(at);
     }
     return [
-      { kind: "number", name: `Move ${name}`, at, drag: (point) => line.passThrough(point), slides: true },
+      { kind: "number", text: line.label, name: `Move ${name}`, at, drag: (point) => line.passThrough(point), slides: true },
       {
         kind: "tip",
         name: `Turn ${name}`,

@@ -3,6 +3,7 @@
   "use strict";
 
   const { NAMED, plus, clamp, linesOf, ofUnit, ofPoint } = ffnWorkbench.handles;
+  const { set } = ffnWorkbench.rows;
   const KEYS = { ArrowLeft: [-0.1, 0], ArrowRight: [0.1, 0], ArrowUp: [0, 0.1], ArrowDown: [0, -0.1] };
   const LAYERS = ["regions", "grid", "points", "lines"];
 
@@ -71,23 +72,23 @@
       return `<path class="wb-arrow ${style}" d="${this.path(from, to)}${this.path(barb(0.55), to, barb(-0.55))}"/>`;
     }
 
-    /** A line through `at`, and the half of the plane that `normal` points to. */
-    sides(at, normal, length = 20) {
+    /** A line through `at`, and a strip of the plane on the side that `normal` points to. */
+    sides(at, normal, length, depth) {
       const ends = [-length, length].map((far) => plus(at, [-normal[1], normal[0]], far));
-      return { edge: this.path(...ends), half: `${this.path(...ends, plus(ends[1], normal, 20), plus(ends[0], normal, 20))}Z` };
+      return { edge: this.path(...ends), half: `${this.path(...ends, plus(ends[1], normal, depth), plus(ends[0], normal, depth))}Z` };
     }
 
     drawLines() {
       const { scene, lit } = this.bench, { plan, before } = scene, { pixel } = this;
       const run = scene.runs[this.index], { shares } = scene.measured[this.index];
       if (this.run !== run) [this.run, this.lines] = [run, linesOf(run)];
-      const few = this.lines.length <= NAMED;
+      const few = this.lines.length <= NAMED, parked = [];
       let svg = "";
       this.handles = [];
       for (const line of this.lines) {
         const { unit, normal } = line, shining = lit.plane === this.index && lit.unit === unit;
-        const { at, gone } = plan.example ? { at: [0, 0] } : line.anchor(this.reach);
-        const { edge, half } = this.sides(at, normal, gone ? 22 * pixel : 20);
+        const { at, gone } = plan.example ? { at: [0, 0] } : line.park(this.reach, parked, 22 * pixel);
+        const { edge, half } = this.sides(at, normal, gone ? 22 * pixel : 20, shining ? 20 : 11 * pixel);
         const look = plan.example ? `wb-hue-${unit}` : shares[unit] === 0 ? "wb-dead" : line.gate ? "wb-gate" : "wb-ink";
         const silent = plan.example && line.distance(scene.token) <= 0;
         const style = `${look}${shining ? " wb-lit" : few ? "" : " wb-thin"}${gone || silent ? " wb-dashed" : ""}`;
@@ -101,11 +102,15 @@
         svg += this.arrow(at, plan.example ? line.row : plus(at, normal, (few || shining ? 36 : 13) * pixel), style);
         if (few || shining || shares[unit] === 0) this.handles.push(...ofUnit(line, run.settings.bias, this.reach, pixel).map((each) => ({ ...each, look, shining })));
       }
-      this.capitals.forEach((at, e) => at && this.handles.push({ kind: "capital", name: e, text: e + 1, at, look: `wb-hue-${e}` }));
-      if (scene.target) {
-        const y = [...run.net.forward(scene.token)].map((value) => clamp(value, -this.reach, this.reach));
-        svg += `<path class="wb-line wb-ink wb-thin wb-dashed" d="${this.path(y, scene.target)}"/>`;
-        this.handles.push({ ...ofPoint("target", "The target", scene.target), text: "★" }, { kind: "output", name: "y", text: "y", at: y });
+      this.handles.push(...this.capitals.map((each) => ({ ...each, kind: "capital", text: each.name })));
+      if (plan.example && (scene.target || run.net.router)) {
+        // A y beyond the plane waits at its edge, in grey.
+        const y = [...run.net.forward(scene.token)], beyond = Math.max(1, ...y.map((value) => Math.abs(value) / this.reach));
+        this.handles.push({ kind: "output", name: "y", text: "y", at: plus([0, 0], y, 1 / beyond), look: beyond > 1 ? "wb-dead" : "" });
+        if (scene.target) {
+          svg += `<path class="wb-line wb-ink wb-thin wb-dashed" d="${this.path(y, scene.target)}"/>`;
+          this.handles.push({ ...ofPoint("target", "The target", scene.target), text: "★" });
+        }
       }
       if (plan.example) svg += this.arrow([0, 0], plus([0, 0], scene.token, 1 - (13 * pixel) / (Math.hypot(...scene.token) || 1)), "wb-ink");
       if (!this.index) this.handles.push({ ...ofPoint("token", "The token", scene.token), text: "x" });
@@ -117,14 +122,14 @@
     placeHandles() {
       const stale = new Set(this.buttons.keys());
       for (const handle of this.handles) {
-        const { name, kind, at, line, drag } = handle;
+        const { name, kind, at, drag } = handle;
         if (!stale.delete(name)) {
           const button = document.createElement(drag ? "button" : "span");
-          button.textContent = handle.text ?? (kind === "number" ? line.unit + 1 : "");
           Object.assign(button, drag ? { type: "button", ariaLabel: `${name}, with the arrow keys` } : { ariaHidden: "true" });
           this.buttons.set(name, this.element.appendChild(button));
         }
         const button = Object.assign(this.buttons.get(name), { handle });
+        set(button, "textContent", handle.text ?? "");
         button.className = `wb-handle wb-${kind} ${handle.look ?? ""}${handle.shining ? " wb-lit" : ""}`;
         button.style.left = `${50 + (50 * at[0]) / this.extent}%`;
         button.style.top = `${50 - (50 * at[1]) / this.extent}%`;

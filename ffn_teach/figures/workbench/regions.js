@@ -2,7 +2,7 @@
 (globalThis.ffnWorkbench ??= {}).regions = (() => {
   "use strict";
 
-  const { times, largest } = ffnNumbers;
+  const { times } = ffnNumbers;
   const LEADS = [0, 0.85, 2.2, 4.6]; // the logits' difference at 50, 70, 90 and 99% sure
 
   /** Where a grid's line n lies, from −1 to 1. The outermost two lie beyond the plane. */
@@ -70,37 +70,43 @@
     return { svg, capitals: [] };
   }
 
-  /** The first MoE's territories: a colour for the first choice, stripes for all the chosen, and a place for each name. */
+  /** The first MoE's territories. Each colour is a first choice, and each name a set of chosen experts. */
   function* territories({ net, mixtures: [moe], settings }, extent, side) {
-    const count = moe.experts.length, k = moe.chosen.length;
-    const [firsts, chosen] = times(2, () => times(count, () => new Float64Array(side * side)));
-    const sums = times(count, () => [0, 0, 0]), order = new Int32Array(count);
+    const count = moe.experts.length, cells = side * side, leads = new Float64Array(cells);
     // With no balancing bias the logits rank the experts as well, and they trace straighter.
     const appeal = settings.balancing === "bias" ? moe.appeal : moe.router.z;
-    /** How far each expert is inside the best `top`, or outside them. */
-    function note(leads, n, top) {
-      const worstIn = appeal[order[top - 1]], bestOut = top < count ? appeal[order[top]] : -1e9;
-      for (let rank = 0; rank < count; rank++) leads[order[rank]][n] = appeal[order[rank]] - (rank < top ? bestOut : worstIn);
-    }
+    const appeals = new Float64Array(cells * count), teams = new Map(); // a team has a bit for each expert
     yield* survey(net, extent, side, (n, _, x) => {
-      const sum = sums[largest(appeal, order)[0]];
-      note(firsts, n, 1);
-      note(chosen, n, k);
+      appeals.set(appeal, n * count);
+      const team = moe.chosen.reduce((bits, e) => bits | (1 << e), 0);
+      const sum = teams.get(team) ?? teams.set(team, [0, 0, 0]).get(team);
       sum[0] += x[0];
       sum[1] += x[1];
       sum[2]++;
     });
-    let colours = "", stripes = "";
-    for (let e = 0; e < count; e++) {
-      colours += `<path class="wb-territory wb-hue-${e}" d="${outline(firsts[e], side, 0)}"/>`;
-      yield "slow";
-      if (k === 1) continue;
-      stripes += `<pattern id="wb-stripes-${e}" width="${30 * count}" height="99" patternUnits="userSpaceOnUse" patternTransform="rotate(20)">` +
-        `<rect class="wb-stripe wb-hue-${e}" x="${30 * e}" width="17" height="99"/></pattern>` +
-        `<path style="fill:url(#wb-stripes-${e})" d="${outline(chosen[e], side, 0)}"/>`;
+    /** Where the team's worst expert beats the best of the rest. */
+    function* around(team, look) {
+      for (let n = 0; n < cells; n++) {
+        let worst = 1e9, best = -1e9;
+        for (let e = 0; e < count; e++) {
+          if (team & (1 << e)) worst = Math.min(worst, appeals[n * count + e]);
+          else best = Math.max(best, appeals[n * count + e]);
+        }
+        leads[n] = worst - best;
+        if (n % side === 0) yield "slow";
+      }
+      return `<path class="${look}" d="${outline(leads, side, 0)}"/>`;
     }
-    const capitals = sums.map(([x, y, cells]) => cells > side * side * 0.008 && [x / cells, y / cells]);
-    return { svg: colours + stripes, capitals };
+    let svg = "";
+    for (let e = 0; e < count; e++) svg += yield* around(1 << e, `wb-territory wb-hue-${e}`);
+    const capitals = [];
+    for (const [team, [x, y, area]] of teams) {
+      const members = times(count, (e) => e).filter((e) => team & (1 << e)), alone = members.length === 1;
+      if (!alone) svg += yield* around(team, "wb-line wb-ink");
+      const name = members.map((e) => e + 1).join("+");
+      if (area > cells * 0.01 * members.length) capitals.push({ name, at: [x / area, y / area], look: alone ? `wb-hue-${members[0]}` : "" });
+    }
+    return { svg, capitals };
   }
 
   return { answers, territories };

@@ -26,7 +26,10 @@
 
   // A cell is its text, its look, and how full it is. A column is its title, its note, its
   // width, and a function from a row's number to its cells.
-  const tile = (value, places) => [number(value, places), value < 0 ? "wb-below" : "wb-above", value && 0.2 + 0.8 * Math.min(Math.abs(value) / 5, 1)];
+  function tile(value, places) {
+    const text = number(value, places), look = `${value < 0 ? "wb-below" : "wb-above"}${text.length > 4 ? " wb-long" : ""}`;
+    return [text, look, value && 0.2 + 0.8 * Math.min(Math.abs(value) / 5, 1)];
+  }
   const bar = (text, share, look = "wb-above") => [text, `wb-bar ${look}`, Math.min(share, 1) || 0];
   const word = (text) => [text, "wb-word", 0];
   const pair = ({ weight }, u) => [weight.value[u], weight.value[weight.value.length / 2 + u]];
@@ -43,17 +46,20 @@
       gate: ["gate", "φ(z)", 1.2, (u) => tiles([phi[u]])],
       up: ["up", "branch", 1.2, (u) => tiles([up.z[u]])],
       h: [gate ? "product" : "h", "activation", 1.8, (u) => [cut(u) || tiles([h[u]])[0]]],
-      writes: ["writes", "col. of W₂", 2.1, (u) => tiles(pair(down, u))],
+      writes: ["writes", plan.example ? "col. of W₂" : "blue, orange", plan.example ? 2.1 : 2.4, (u) => tiles(pair(down, u))],
       adds: ["adds", "to y", 2, (u) => tiles(pair(down, u).map((w) => w * h[u]))],
       level: ["activation", "for the token x", 4, (u) => [cut(u) || bar(number(h[u], 1), Math.abs(h[u]) / most, h[u] < 0 ? "wb-below" : "wb-above")]],
-      share: ["active on", "share of the points", 4, (u) => [facts.shares[u] ? bar(percent(facts.shares[u]), facts.shares[u], "wb-grey") : word(settings.activation === "relu" ? "dead" : "none")]],
+      share: ["active on", "share of the points", 4, (u) => [facts.shares[u] ? bar(percent(facts.shares[u]), facts.shares[u], "wb-grey") : word(settings.activation === "relu" ? "dead" : "never positive")]],
       dh: ["δh", "from y", 1.2, (u) => tiles([dh[u]])],
       slope: ["slope", "φ′(z)", 1.2, (u) => tiles([net.slope[u]])],
       drow: ["δ row", "δh × slope × x", 2.8, (u) => tiles([...token].map((x) => x * net.dz[u]))],
     };
     const names = plan.columns ?? (gate ? ["z", "gate", "up", "h", "writes"] : ["reads", "bias", "z", "h", "writes"]);
-    const answer = plan.example ? `y\u00a0=\u00a0${vector(y)}` : `the answer is ${y[1] > y[0] ? "orange" : "blue"}, ${percent(Math.max(...ffnNumbers.softmax(y)))} sure`;
-    const awake = gate ? "" : `${facts.active} of ${h.length} ${facts.active === 1 ? "is" : "are"} active, and `;
+    const output = `y\u00a0=\u00a0${vector(y)}`, verdict = `${y[1] > y[0] ? "orange" : "blue"}, ${percent(Math.max(...ffnNumbers.softmax(y)))} sure`;
+    const answer = plan.example ? output : plan.columns ? `the answer is ${verdict}` : `with b₂, ${output}: ${verdict}`;
+    const are = (count) => (count === 1 ? "is" : "are");
+    let awake = gate || settings.activation === "identity" ? "" : `${facts.active} of ${h.length} ${are(facts.active)} active, and `;
+    if (awake && facts.active > settings.top_k) awake = `${facts.active} are active, ${settings.top_k} ${are(settings.top_k)} kept, and `;
     const moved = `The step moved ${facts.movers.length ? listed("line", facts.movers) : "no line"}, and now ${answer}.`;
     return {
       caption: before ? moved : `At x = ${vector(token)}, ${awake}${answer}.`,

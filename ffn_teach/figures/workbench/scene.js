@@ -81,7 +81,8 @@
       if (!net.bent) return {};
       const { before } = this, rows = net.up.weight.value, units = net.h.length;
       const movers = [...net.h.keys()].filter((u) => before && (before[u] !== rows[u] || before[units + u] !== rows[units + u]));
-      return { active: net.bent.z.filter((z) => z > 0).length, movers, moved: movers.length, secondMoved: movers.includes(1) };
+      const active = net.bent.z.filter((z) => z > 0).length;
+      return { active, movers, moved: movers.length, secondMoved: movers.includes(1), length: Math.hypot(...x) };
     }
 
     /** Measure every run, and return the numbers of the challenges that this newly meets. */
