@@ -38,17 +38,22 @@ const column = this.parentNode.cellIndex, texts = JSON.parse(this.value);
 FOLLOW = """<script>addEventListener('pageshow', () => setTimeout(() => {
   for (const menu of document.querySelectorAll('.ffn-table select')) menu.onchange();
 }))</script>"""
-# A number that has partly slid under the pinned column would read as a smaller one.
+# A number that is partly under the pinned column would read as a smaller one, so dots
+# stand in for it.
 HIDE_CUT = """
 const edge = this.querySelector('th').getBoundingClientRect().right, text = new Range();
 const cells = [...this.querySelectorAll('td.ffn-number')];
 const cut = cells.map((cell) => {
   text.selectNodeContents(cell);
-  return text.getBoundingClientRect().left < edge;
+  return cell.textContent !== '' && text.getBoundingClientRect().left < edge;
 });
 cells.forEach((cell, n) => cell.classList.toggle('ffn-cut', cut[n]));
 """
-CUT = "<style>@media screen { td.ffn-cut { color: transparent !important } }</style>"
+CUT = """<style>@media screen {
+  td.ffn-cut { color: transparent !important }
+  td.ffn-cut::after { content: '…' / ''; color: gray; display: inline-block; width: 1em;
+    margin-left: -1em }
+}</style>"""
 PAGE = "background:var(--pst-color-background,var(--jp-layout-color0,Canvas))"
 PLAIN = f"font:inherit;color:inherit;{PAGE}"
 HEAD = f"position:sticky;top:0;{PAGE}"
