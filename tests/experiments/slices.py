@@ -46,6 +46,7 @@ OWN = {
     "playground": {
         "endings": {"length": 2, "at_least": 1, "keep": 1, "characters": 512}
     },
+    "speed_races": {"d_model": 32},
     "surgery_prune": {"folds": 2, "shares": [0.9]},
     "transcoder": {"grid": {"width": [64], "kept": [4]}},
 }

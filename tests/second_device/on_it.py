@@ -11,6 +11,7 @@ from torch import Tensor
 
 import ffn_teach as ft
 from ffn_teach import lab
+from ffn_teach.experiments import speed_races
 from ffn_teach.experiments.support import larger
 from ffn_teach.experiments.support.runner import NAMES, all_runs
 from ffn_teach.fast import GroupedMoE, by_fusing, checkpointed
@@ -153,10 +154,10 @@ def between(name, first, last, changes):
     return chosen
 
 
-def test_the_books_chapter_on_speed_and_all_of_its_claims():
-    smaller = {"else 2048": "else 32", "rounds=3": "rounds=2", "rounds=5": "rounds=2"}
-    smaller |= {"moe_benchmark()": "moe_benchmark(None, [(16, 8, 8, 4, 2)], 2)"}
-    smaller |= {"BENCHMARK = False": "BENCHMARK = True", "(64, 8)}": "(9, 8)}"}
+def test_the_books_chapter_on_speed_and_all_of_its_claims(monkeypatch):
+    monkeypatch.setattr(speed_races, "LARGE", {"d_model": 32, "rounds": 2})
+    smaller = {"moe_benchmark()": "moe_benchmark(None, [(16, 8, 8, 4, 2)], 2)"}
+    smaller |= {"BENCHMARK = False": "BENCHMARK = True", "LIVE = False": "LIVE = True"}
     run_cells(between("speed", "import", "BENCHMARK", smaller))
 
 
