@@ -143,7 +143,6 @@ def bare_copy(module: Kind, swaps: dict[int, Tensor]) -> Kind:
         wraps = {"_hf_hook", "_old_forward", "_original_forward"} & state.keys()
         for name in [*wraps, "forward"] if wraps else ():
             state.pop(name, None)
-        state.pop("_output_capturing_hooks_installed", None)  # they will be added anew
         state |= {k: v.item() for k, v in state.items() if isinstance(v, np.generic)}
     return cast(Kind, twin)
 

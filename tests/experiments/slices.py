@@ -1,5 +1,6 @@
 """Every experiment cut down to a moment's work, with tiny models for pretrained ones."""
 
+import copy
 from functools import cache
 
 import torch
@@ -48,6 +49,14 @@ OWN = {
     },
     "speed_races": {"d_model": 32},
     "surgery_prune": {"folds": 2, "shares": [0.9]},
+    "surgery_recover": {
+        "grid": {"model": ["chat"]},
+        "quiz": {"Where?": "here", "And when?": "now"},
+        "look_at": [2],
+        "rates": [1e-4],
+        "chat_tokens": 16,
+    }
+    | dict.fromkeys(["calibration_steps", "tuning_steps", "tuning_batches"], 1),
     "transcoder": {"grid": {"width": [64], "kept": [4]}},
 }
 
@@ -95,11 +104,15 @@ def tiny_model(name, d_ff):
 def use_tiny_models(monkeypatch, hub, d_ff=64, tokens=16):
     """Random models stand in for the pretrained, with GPT-2's or T5's real tokenizer."""
     tokenizers = {name: _tokenizer(hub(name)) for name in [GPT2, T5]}
+    chat = tokenizers["chat"] = copy.deepcopy(tokenizers[GPT2])
+    chat.chat_template, chat.pad_token = "{{ messages[0].content }}", chat.eos_token
     stand_ins = {
         "load_pretrained": lambda name, device=None: (
             tiny_model(name, d_ff).to(lab.pick_device(device)).eval()
         ),
-        "load_tokenizer": lambda name: tokenizers[T5 if "t5" in name else GPT2],
+        "load_tokenizer": lambda name: (
+            tokenizers.get(name) or tokenizers[T5 if "t5" in name else GPT2]
+        ),
         "provenance": lambda name: {"text_sha256": ""},
     }
     monkeypatch.setattr(real_model, "PASSAGE_TOKENS", tokens)

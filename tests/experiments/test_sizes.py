@@ -95,6 +95,7 @@ MODELS = {
     "openai-community/gpt2-medium": (355e6, 202e6, 24, 1024, 4096, 50257),
     "openai-community/gpt2-large": (775e6, 473e6, 36, 1280, 5120, 50257),
     "google-t5/t5-base": (223e6, 114e6, 24, 768, 3072, 32128),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": (135e6, 80e6, 30, 576, 1536, 49152),
     "HuggingFaceTB/SmolLM2-360M": (362e6, 236e6, 32, 960, 2560, 49152),
     "HuggingFaceTB/SmolLM2-1.7B": (1712e6, 1208e6, 24, 2048, 8192, 49152),
     "ibm-granite/granite-3.1-3b-a800m-instruct": (
@@ -114,6 +115,7 @@ COPIES = {
     "surgery_svd": (2.5, 0),
     "surgery_upcycle": (1, 0),
     "surgery_text": (1.5, 3),
+    "surgery_recover": (4, 3),
     "surgery_time": (3, 0),
     "t5_activity": (0, 1),
 }
@@ -124,6 +126,9 @@ def pretrained_bytes(name, settings, tokens, itemsize, sizes):
     ffns, wholes = COPIES.get(name, (0, 0))
     numbers = (1 + wholes) * parameters + ffns * in_ffns
     window = settings.get("window", tokens)
+    if name == "surgery_recover":  # every block keeps what its backward pass needs
+        window = max(128, settings["batch"] * settings["chat_tokens"])
+        numbers += blocks * window * (12 * d_model + 5 * d_ff)
     numbers += window * (5 * vocabulary + 4 * d_ff)  # one pass, and its gradients
     if name.startswith("surgery"):  # each block's output on each passage
         numbers += 24 * blocks * (tokens * d_model + 2 * d_ff)

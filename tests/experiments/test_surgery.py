@@ -7,12 +7,13 @@ import pytest
 
 from ffn_teach.experiments import load
 from ffn_teach.experiments import surgery_quantise as rounding
+from ffn_teach.experiments import surgery_recover as recover
 from ffn_teach.experiments import surgery_svd as svd
 from ffn_teach.experiments.support import editable
 from ffn_teach.experiments.support.runner import run_case
-from ffn_teach.lab import reference_text
+from ffn_teach.lab import load_pretrained, load_tokenizer, reference_text
 from ffn_teach.probes import find_ffns
-from ffn_teach.surgery import without
+from ffn_teach.surgery import prune_model, without
 from tests.helpers import assert_close
 
 GPT2, SMOL = editable.MODELS
@@ -171,3 +172,26 @@ def test_time(model):
     for key in ["in_ffns", "in_blocks", "in_head"]:
         assert new[key] == old[key]
     assert np.shape(new["read"]) == np.shape(new["write"]) == (1, 3)
+
+
+@pytest.mark.hub
+@pytest.mark.large_models
+def test_recover(hub):
+    recording = load("surgery_recover")
+    (old,) = recording.runs
+    model, tokenizer = (
+        load_pretrained(hub(old["model"]), "cpu"),
+        load_tokenizer(old["model"]),
+    )
+    prune_model(model, recover.halves(model, tokenizer)[0].batches)
+    first_question = dict([*recording.settings["quiz"].items()][:1])
+    new = recover.examine(model, tokenizer, {"quiz": first_question, "new_tokens": 8})
+    for key in ["same text", "passages"]:
+        assert_close(new[key], old["on text"][key], 5e-3)
+    assert old["on text"]["replies"][0].startswith(new["replies"][0])
+
+
+def test_the_rate_of_distilling_is_the_best_tried_and_at_no_edge():
+    (run,) = load("surgery_recover").runs
+    rates, losses = zip(*run["tuning"], strict=True)
+    assert run["rate"] == rates[np.argmin(losses)] and run["rate"] in rates[1:-1]

@@ -56,6 +56,7 @@ NAMES = [
     "surgery_svd",
     "surgery_upcycle",
     "surgery_text",
+    "surgery_recover",
     "surgery_time",
     "speed_races",
     "playground",
