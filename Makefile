@@ -10,7 +10,7 @@ OFFLINE := not (hub or large_models or dockerfile)
 
 .PHONY: book chapter lab test test-book test-package test-large-models test-colab test-tensorflow
 .PHONY: unit unit-newest test-dockerfile lint notebooks diff bench budgets gpu
-.PHONY: pdf picture bench-pages assignment grade
+.PHONY: pdf picture bench-pages assignment grade colab-branch test-all test-extra
 
 book: $(READY)
 	$(BUILD) --all
@@ -27,6 +27,10 @@ pdf: book
 
 picture: $(READY)
 	$(BIN)/python book/_ext/central_drawing.py
+
+# After make book, for a book that is published by hand.
+colab-branch: $(READY)
+	$(BIN)/python book/_ext/publish.py
 
 lab: $(READY)
 	$(BIN)/jupyter lab book

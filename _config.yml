@@ -4,16 +4,15 @@ copyright: "2026"
 only_build_toc_files: true
 exclude_patterns: [".*", "_build", "assignment", "dist", "ffn_teach", "tests", "benchmarks", "submissions", "work", "README.md"]
 
-# The one place for the project's address. Setting it turns on the Colab buttons, and
-# `make notebooks` writes it into every notebook's set-up cell.
+# The workflow finds both addresses by itself. Set one only to override it.
 repository:
   url: ""
-  branch: main
+html:
+  baseurl: ""
 
 execute:
   execute_notebooks: force
   timeout: 300
-  stderr_output: error
 
 sphinx:
   recursive_update: true
@@ -24,6 +23,7 @@ sphinx:
   extra_extensions:
     - sphinx.ext.autodoc
     - sphinx.ext.napoleon
+    - sphinxext.opengraph
   config:
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
@@ -33,6 +33,7 @@ sphinx:
     # Where a block has prompts, the copy button takes only those lines, without them.
     copybutton_prompt_text: '>>> |\.\.\.(?: |$)'
     copybutton_prompt_is_regexp: true
+    ogp_social_cards: {enable: false}
     myst_heading_anchors: 3
     autodoc_member_order: bysource
     autodoc_typehints: none

@@ -36,6 +36,7 @@ parts:
       - file: book/bug-clinic
   - caption: Appendices
     chapters:
+      - file: book/run
       - file: book/how-we-measure
       - file: book/workbench
       - file: book/playground

@@ -15,12 +15,12 @@ PROSE = 'One is 0.5. Is "two" $\\alpha$? Three, e.g. this.\n\n1. Four.'
 
 def stored(prose):
     cell = nbformat.v4.new_markdown_cell(prose, id="prose")
-    return stored_form(nbformat.writes(nbformat.v4.new_notebook(cells=[cell])), "")
+    return stored_form(nbformat.writes(nbformat.v4.new_notebook(cells=[cell])))
 
 
 def test_storing_a_sentence_to_a_line_leaves_the_text_alone():
     assert nbformat.reads(stored(PROSE), 4).cells[0].source == PROSE
-    assert stored_form(stored(PROSE), "") == stored(PROSE)
+    assert stored_form(stored(PROSE)) == stored(PROSE)
 
 
 @pytest.mark.parametrize(

@@ -8,21 +8,23 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from addresses import WHEEL, with_addresses
 from sphinx.application import Sphinx
 
 import ffn_teach
 
-WHEEL = f"ffn_teach-{ffn_teach.__version__}-py3-none-any.whl"
 ARCHIVE = "ffn-book.zip"
+SERVED = ".served.json"
 OFFER = re.compile(rf'(?s)<li><a href="[./]*{ARCHIVE}".*?</li>'.encode())
 README = f"""\
 The Feed-Forward Network, version {ffn_teach.__version__}
 
 To read: open site/index.html in a browser. It needs no network and no server.
 
-To run a chapter: with Python 3.11 or later, in this folder,
+To run a chapter: site/book/run.html has the steps for each system. With Python 3.11 or
+later, in this folder, they come to
 
-    pip install jupyterlab
+    pip install jupyterlab ipywidgets plotly
     jupyter lab notebooks
 
 A notebook's first cell installs the wheel that lies beside it, with PyTorch and
@@ -54,14 +56,19 @@ def link_downloads(
 
 def sources(site: Path) -> list[Path]:
     files = (site / "_sources").rglob("*")
-    return sorted(path for path in files if path.is_file() and path.suffix != ".js")
+    return sorted(path for path in files if path.suffix in [".ipynb", ".md"])
 
 
-def write_twins(site: Path) -> None:
-    """A script for each source, which is how page.js saves one from a folder."""
+def write_twins(app: Sphinx, site: Path) -> None:
+    """What download.js saves: a script from a folder, and from a server, addresses."""
     for path in sources(site):
-        text = json.dumps(path.read_bytes().decode())
-        Path(f"{path}.js").write_text(f"saveSource({text});\n", encoding="utf-8")
+        text = path.read_bytes().decode()
+        script = f"saveSource({json.dumps(text)});\n"
+        Path(f"{path}.js").write_text(script, encoding="utf-8")
+        if path.suffix == ".ipynb":
+            page = path.relative_to(site / "_sources").with_suffix("").as_posix()
+            served = with_addresses(text, page, app.env)
+            Path(f"{path}{SERVED}").write_bytes(served.encode())
 
 
 def write_archive(site: Path) -> None:
@@ -89,11 +96,12 @@ def write_downloads(app: Sphinx, error: Exception | None) -> None:
     site = Path(app.outdir)
     build = [sys.executable, "-m", "hatchling", "build", "-twheel", f"-d{site}/_static"]
     subprocess.run(build, cwd=app.srcdir, check=True, stdout=subprocess.DEVNULL)
-    write_twins(site)
+    write_twins(app, site)
     write_archive(site)
 
 
 def setup(app: Sphinx) -> None:
+    app.add_js_file("download.js", loading_method="defer")
     app.connect("html-page-context", link_downloads, priority=600)  # after the theme's
     app.connect(
         "build-finished", write_downloads, priority=900

@@ -17,9 +17,12 @@ from ffn_teach.display.environment import BUILD_VARIABLE
 
 HERE = Path(__file__).parent
 PARTS = [
+    "addresses",
     "central_drawing",
     "code_switch",
+    "descriptions",
     "downloads",
+    "how_to_run",
     "ffn_workbench",
     "maths",
     "questions",
@@ -42,10 +45,8 @@ def configure(app: Sphinx, config: Config) -> None:
     config.html_static_path.append(str(HERE / "static"))
     config.html_static_path.append(str(resources.files(display) / "present.js"))
     config.templates_path.insert(0, str(HERE / "templates"))
-    options = config.html_theme_options
-    if options.get("repository_url"):  # the theme crashes on Colab buttons without one
-        options["launch_buttons"]["colab_url"] = "https://colab.research.google.com"
-        options["use_repository_button"] = True
+    # A reader's driver or font cache may write to stderr. In CI, only our code would.
+    config.nb_output_stderr = "error" if os.environ.get("CI") else "remove"
 
 
 def translate_links(app: Sphinx, page: str, source: list[str]) -> None:

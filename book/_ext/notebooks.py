@@ -10,7 +10,6 @@ import re
 from pathlib import Path
 
 import nbformat
-import yaml
 
 from ffn_teach._files import replacing
 
@@ -32,14 +31,8 @@ def notebook_paths() -> list[Path]:
     return sorted([*ROOT.glob("book/*.ipynb"), *ROOT.glob("assignment/*.ipynb")])
 
 
-def repository_url() -> str:
-    config = yaml.safe_load((ROOT / "_config.yml").read_text(encoding="utf-8"))
-    return config["repository"]["url"] or ""
-
-
-def setup_source(url: str, extras: list[str]) -> str:
+def setup_source(extras: list[str]) -> str:
     source = SETUP.read_text(encoding="utf-8").rstrip()
-    source = source.replace('REPOSITORY = ""', f'REPOSITORY = "{url}"')
     return source.replace('"plotly"]', json.dumps(["plotly", *extras])[1:])
 
 
@@ -58,7 +51,7 @@ def fold(cell: nbformat.NotebookNode, label: str) -> None:
         cell.source = f"# @title {label.capitalize()}\n{cell.source}"
 
 
-def stored_form(text: str, url: str) -> str:
+def stored_form(text: str) -> str:
     notebook = nbformat.reads(text, as_version=4)
     extras = notebook.metadata.get("extras", [])
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
@@ -71,7 +64,7 @@ def stored_form(text: str, url: str) -> str:
             continue
         cell.outputs, cell.execution_count = [], None
         if "setup" in tags:
-            cell.source = setup_source(url, extras)
+            cell.source = setup_source(extras)
         elif "hide-input" in tags:
             cell.source = TITLE.sub("", cell.source)  # its tag may have changed
         labels = [label for tag, label in FOLDED.items() if tag in tags]
@@ -92,7 +85,8 @@ def stored_form(text: str, url: str) -> str:
 def main() -> None:
     for path in notebook_paths():
         text = path.read_text(encoding="utf-8")
-        if (stored := stored_form(text, repository_url())) != text:
+        stored = stored_form(text)
+        if stored != text:
             with replacing(path) as draft:
                 draft.write_text(stored, encoding="utf-8", newline="\n")
             print(f"Rewrote {path.relative_to(ROOT)}")

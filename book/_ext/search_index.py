@@ -12,7 +12,7 @@ from sphinx.application import Sphinx
 UNREAD = (
     "script, style, noscript, svg, select, .headerlink, .toctree-wrapper, "
     ".ffn-controls, .ffn-readout, .ffn-tools, .ffn-code-label, .ffn-unbuilt, "
-    ".ffn-review, .ffn-question > details, [data-given], div.math, mjx-math"
+    ".ffn-run, .ffn-review, .ffn-question > details, [data-given], div.math, mjx-math"
 )
 LINK = re.compile(r'(?s)<a class="reference internal" href="([^"#]+)">(.*?)</a>')
 BLOCKS = ["p", "div", "li", "td", "th", "dt", "dd", "figcaption", "summary", "br"]

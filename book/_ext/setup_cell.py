@@ -1,5 +1,5 @@
 # @title Set-up: it installs only what is missing, and upgrades nothing
-REPOSITORY = ""
+PACKAGE = ""  # in a notebook from a published book, where pip finds ffn_teach
 EXTRAS = ["ipywidgets", "matplotlib", "plotly"]
 
 
@@ -13,7 +13,8 @@ def set_up() -> None:
         files = filter(zipfile.is_zipfile, Path().glob("*.whl*"))
         for file in sorted(files, key=lambda file: -file.stat().st_mtime):
             names = " ".join(zipfile.ZipFile(file).namelist())
-            if found := re.search(r"(ffn_teach-[\w.+]+)\.dist-info/", names):
+            found = re.search(r"(ffn_teach-[\w.+]+)\.dist-info/", names)
+            if found:
                 return shutil.copy(file, f"{folder}/{found[1]}-py3-none-any.whl")
         return None
 
@@ -22,13 +23,17 @@ def set_up() -> None:
     if util.find_spec("ffn_teach") and not missing:
         return
     folder = tempfile.mkdtemp()
+    ask, advice = "Download ffn_teach-*.whl from the book's front page", ""
     if not util.find_spec("ffn_teach"):
-        ask = "Download ffn_teach-*.whl from the book's front page"
-        if not (REPOSITORY or our_wheel()) and "google.colab" in sys.modules:
+        if not (PACKAGE or our_wheel()) and "google.colab" in sys.modules:
             print(f"{ask}, and upload it here.")
             import_module("google.colab.files").upload()
-        if not (source := f"git+{REPOSITORY}" if REPOSITORY else our_wheel()):
-            raise RuntimeError(f"{ask}, put it in {Path.cwd()} and run this again.")
+        source = our_wheel() or PACKAGE
+        by_hand = f"{ask}, put it in {Path.cwd()} and run this again."
+        if not source:
+            raise RuntimeError(by_hand)
+        if source == PACKAGE:
+            advice = f"Is {PACKAGE} out of reach? {by_hand}\n"
         missing.append(source)
 
     # Hold every package at the version that Python would import now.
@@ -46,8 +51,8 @@ def set_up() -> None:
     except (FileNotFoundError, subprocess.CalledProcessError) as error:
         said = getattr(error, "stderr", b"There is no pip, and uv is not on the path.")
         raise RuntimeError(
-            f"{said.decode(errors='replace')[-2000:]}\nRun this in a terminal, where it "
-            f"may change the versions of other packages, then restart the kernel:\n"
+            f"{said.decode(errors='replace')[-2000:]}\n{advice}Or run this in a terminal, "
+            f"where it may change other packages' versions, then restart the kernel:\n"
             + subprocess.list2cmdline(install)
         ) from None
     shutil.rmtree(folder)

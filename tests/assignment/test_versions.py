@@ -7,7 +7,7 @@ import zipfile
 
 import nbformat
 import pytest
-from notebooks import repository_url, stored_form
+from notebooks import stored_form
 
 from assignment.__main__ import main
 from assignment.versions import SOURCE, parts, rubric
@@ -18,7 +18,7 @@ from tests.helpers import ROOT
 
 def test_the_source_is_in_its_stored_form():
     text = SOURCE.read_text(encoding="utf-8")
-    assert text == stored_form(text, repository_url()), "run make notebooks"
+    assert text == stored_form(text), "run make notebooks"
 
 
 def test_the_students_notebook_holds_no_secret_and_the_teachers_holds_all(versions):

@@ -11,9 +11,8 @@ from bs4 import BeautifulSoup
 from tests.book.helpers import HTML
 
 LIMIT = 2000
-NOT_PROSE = (
-    "details, pre, figure, script, style, div.math, .output, .ffn-code, .headerlink"
-)
+NOT_PROSE = "details, pre, figure, script, style, div.math, .output, .headerlink"
+NOT_PROSE += ", .ffn-code, .ffn-run"
 
 
 def article(name):

@@ -1,9 +1,13 @@
 """The Download menu, and the archive of the whole book."""
 
+import re
 import zipfile
+from urllib.parse import urlsplit
 
 import pytest
-from downloads import ARCHIVE, WHEEL
+from addresses import SITE, WHEEL
+from bs4 import BeautifulSoup
+from downloads import ARCHIVE, SERVED
 
 from tests.book.helpers import GATING, HTML, NOTEBOOKS, PAGES
 from tests.helpers import ROOT
@@ -16,7 +20,12 @@ def check_download(page, link, original):
     with page.expect_download() as download:
         link.click()
     assert download.value.suggested_filename == original.name
-    assert download.value.path().read_bytes() == original.read_bytes()
+    wanted = original.read_bytes()
+    if here.startswith("http") and original.suffix == ".ipynb":
+        site = here[: here.rindex("book/")]
+        served = HTML / "_sources" / "book" / f"{original.name}{SERVED}"
+        wanted = served.read_bytes().replace(SITE.encode(), site.encode())
+    assert download.value.path().read_bytes() == wanted
     assert [each.url for each in page.context.pages] == [here]
 
 
@@ -52,3 +61,23 @@ def test_the_archive_works_wherever_it_is_unpacked(visit, tmp_path):
     assert page.locator(f"a[href$='{ARCHIVE}']").count() == 0
     check_download(page, from_menu(page, ".ipynb"), notebooks / "gating.ipynb")
     assert opened.problems == []
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_every_link_of_a_served_notebook_leads_to_the_site(name):
+    text = (HTML / "_sources" / "book" / f"{name}.ipynb{SERVED}").read_text("utf-8")
+    assert not re.search(r'(\]\(|href=\\")[\w./-]+\.(ipynb|md|html)', text)
+    assert f'PACKAGE = \\"{SITE}' in text
+    for link in map(urlsplit, set(re.findall(rf'{SITE}[^)\s"\\]+', text))):
+        target = HTML / link.path[1:]
+        assert target.is_file(), link
+        assert not link.fragment or f'id="{link.fragment}"' in target.read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_has_a_description_and_a_chapter_says_how_to_run_it(name):
+    page = BeautifulSoup((HTML / f"{name}.html").read_text("utf-8"), "html.parser")
+    assert len(page.select_one("meta[name=description]")["content"]) > 50
+    if (ROOT / f"{name}.ipynb").exists() and name != PAGES[0]:
+        assert page.select_one("h1 + .ffn-run a[href$='run.html']")
+        assert page.select("#exercises .ffn-run") or not page.select("#exercises .cell")

@@ -6,37 +6,24 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import venv
 import zipfile
 from pathlib import Path
 
 import nbformat
 import pytest
-from notebooks import setup_source, stored_form
+from notebooks import setup_source
 from packaging.requirements import Requirement
 
+from tests.book.elsewhere import NO_NETWORK, needs_symlinks, without_our_package
 from tests.book.helpers import HTML, read_notebook, run_notebook
 from tests.helpers import ROOT, missing
 
-# pip reads this one backwards: "0" turns build isolation off.
-NO_NETWORK = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "UV_OFFLINE": "1"}
-NO_NETWORK["PYTHONPATH"] = ""
-
-pytestmark = pytest.mark.skipif(
-    os.name != "posix", reason="it makes environments of symbolic links"
-)
+pytestmark = [pytest.mark.extra, needs_symlinks]
 
 
 @pytest.fixture
 def packages(tmp_path):
-    """An environment with everything that this one has, except our package."""
-    home = tmp_path / "environment"
-    venv.create(home, symlinks=True)
-    paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
-    for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if "ffn_teach" not in entry.name:
-            Path(paths["purelib"], entry.name).symlink_to(entry)
-    return Path(paths["purelib"])
+    return without_our_package(tmp_path / "environment")
 
 
 @pytest.fixture
@@ -48,9 +35,10 @@ def python(packages, tmp_path):
 def set_up(python, tmp_path):
     """Run the cell alone. It returns what was printed, the error included."""
 
-    def run(before="", extras=(), **environment):
+    def run(before="", extras=(), package="", **environment):
         after = "import ffn_teach; print('found', ffn_teach.__file__)"
-        code = "\n".join([before, setup_source("", list(extras)), after])
+        cell = setup_source(list(extras)).replace('E = ""', f"E = {package!r}", 1)
+        code = "\n".join([before, cell, after])
         done = subprocess.run(
             [python, "-c", code],
             cwd=tmp_path,
@@ -76,11 +64,9 @@ def small_wheel(path, name="ffn_teach", version="0.1.0", needs=()):
         wheel.writestr(f"{info}/RECORD", "".join(f"{file},,\n" for file in files))
 
 
-def gating(url):
+def gating():
     """Up to its first explorer, then the package's data. nbval runs the rest."""
-    notebook = nbformat.reads(
-        stored_form(nbformat.writes(read_notebook("gating")), url), 4
-    )
+    notebook = read_notebook("gating")
     last = next(
         n for n, cell in enumerate(notebook.cells) if "\nexplore(" in cell.source
     )
@@ -98,20 +84,14 @@ print(ffn_teach.__file__)
 def test_from_the_books_wheel(python, tmp_path):
     (wheel,) = (HTML / "_static").glob("*.whl")
     shutil.copy(wheel, tmp_path / f"{wheel.stem} (1).whl")
-    assert str(tmp_path) in run_notebook(gating(""), tmp_path, python, **NO_NETWORK)
+    assert str(tmp_path) in run_notebook(gating(), tmp_path, python, **NO_NETWORK)
 
 
-def test_from_a_git_url(python, tmp_path):
-    repository = tmp_path / "repository"
-    ignore = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(ROOT / "ffn_teach", repository / "ffn_teach", ignore=ignore)
-    for name in ["pyproject.toml", "README.md"]:
-        shutil.copy(ROOT / name, repository)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in [["init", "-q"], ["add", "."], ["commit", "-qm", "Add the package"]]:
-        subprocess.run([*git, *command], cwd=repository, check=True)
-    printed = run_notebook(gating(repository.as_uri()), tmp_path, python, **NO_NETWORK)
-    assert str(tmp_path / "environment") in printed
+def test_a_site_out_of_reach_is_named_and_a_wheel_serves_instead(set_up, tmp_path):
+    gone = (tmp_path / "gone" / "ffn_teach-0.1.0-py3-none-any.whl").as_uri()
+    assert f"Is {gone} out of reach? Download" in set_up(package=gone)
+    small_wheel(tmp_path / "book.whl")
+    assert f"found {tmp_path}" in set_up(package=gone)
 
 
 def test_with_neither_it_says_what_to_download(set_up, tmp_path):

@@ -68,7 +68,7 @@ PATIENCE = 90_000
 @contextmanager
 def serving(folder, cells, python, app):
     """A Jupyter server of our own on loopback, and the address of a notebook in it."""
-    text = stored_form(nbformat.writes(nbformat.v4.new_notebook(cells=cells)), "")
+    text = stored_form(nbformat.writes(nbformat.v4.new_notebook(cells=cells)))
     (folder / "live.ipynb").write_text(text, encoding="utf-8")
     private = ["CONFIG_DIR", "DATA_DIR", "RUNTIME_DIR"]
     environment = dict(os.environ)
@@ -121,7 +121,7 @@ def test_in_jupyterlab(page, tmp_path):
         *map(new_markdown_cell, [LINKS, FAR_BELOW]),
     ]
     other = nbformat.v4.new_notebook(cells=[new_markdown_cell(FAR_BELOW)])
-    (tmp_path / "other.ipynb").write_text(stored_form(nbformat.writes(other), ""))
+    (tmp_path / "other.ipynb").write_text(stored_form(nbformat.writes(other)))
     (tmp_path / "other.md").write_text(FAR_BELOW)
     page.set_viewport_size({"width": 1100, "height": 1400})
     notebook = page.locator(".jp-Notebook")

@@ -7,7 +7,7 @@ import tomllib
 import nbformat
 import pytest
 import transformers
-from notebooks import repository_url, stored_form
+from notebooks import stored_form
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -43,7 +43,7 @@ def sources(name, kind):
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_is_in_its_stored_form(name):
     text = (ROOT / "book" / f"{name}.ipynb").read_text(encoding="utf-8")
-    assert text == stored_form(text, repository_url()), "run make notebooks"
+    assert text == stored_form(text), "run make notebooks"
     first = next(c for c in read_notebook(name).cells if c.cell_type == "code")
     assert "setup" in first.metadata.tags
 
@@ -51,8 +51,8 @@ def test_is_in_its_stored_form(name):
 @pytest.mark.parametrize("tag", ["setup", "figure", "claims", "hide-input", "other"])
 def test_a_tagged_cell_is_folded_in_the_book_in_jupyterlab_and_on_colab(tag):
     cell = nbformat.v4.new_code_cell("x = 1", metadata={"tags": [tag]})
-    text = stored_form(nbformat.writes(nbformat.v4.new_notebook(cells=[cell])), "")
-    assert stored_form(text, "") == text
+    text = stored_form(nbformat.writes(nbformat.v4.new_notebook(cells=[cell])))
+    assert stored_form(text) == text
     (cell,) = nbformat.reads(text, 4).cells
     marks = [
         "hide-input" in cell.metadata.tags,

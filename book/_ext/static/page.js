@@ -1,4 +1,4 @@
-// What every page needs: the code switch, downloads, and mends to the theme.
+// What every page needs: the code switch, and mends to the theme.
 (() => {
   "use strict";
 
@@ -43,25 +43,6 @@
     html.dataset.theme = "light";
   });
   addEventListener("afterprint", () => ([html.dataset.theme, theme] = [theme ?? "light", null]));
-
-  // From a folder, a browser shows a text file in place of saving it, and lets a page
-  // read none. It does run scripts, so each source has a twin that calls saveSource.
-  for (const link of all(".dropdown-download-buttons a")) {
-    link.removeAttribute("target");
-    link.download = link.pathname.split("/").at(-1);
-    if (link.protocol !== "file:" || !link.pathname.includes("/_sources/")) continue;
-    link.addEventListener("click", (event) => {
-      event.preventDefault();
-      window.saveSource = (text) =>
-        Object.assign(document.createElement("a"), {
-          href: URL.createObjectURL(new Blob([text], { type: "application/octet-stream" })),
-          download: link.download,
-        }).click();
-      document.head.append(
-        Object.assign(document.createElement("script"), { src: `${link.href}.js` }),
-      );
-    });
-  }
 
   // The theme measures every block of code, to give those that scroll a tab stop. To answer
   // for a folded block the browser must lay it out, which takes longer than the rest of a
