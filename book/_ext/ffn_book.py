@@ -27,6 +27,7 @@ PARTS = [
     "maths",
     "questions",
     "search_index",
+    "slides",
 ]
 PLOTLY = "plotly-subset.js"
 TRACES = re.compile(r'<figure class="ffn-explore"[^>]* data-traces="([^"]*)"')

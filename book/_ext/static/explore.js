@@ -335,6 +335,7 @@
     for (const each of explorers)
       if (each.addressed) each.set(location.search);
       else if (kept?.[each.root.id]) each.set(kept[each.root.id]);
+      else if (each.root.dataset.view) each.set(each.root.dataset.view); // on a slide
     remember();
   }
   const returning = history.state?.explorers;
