@@ -3,10 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 BUILD := $(BIN)/jupyter-book build . --warningiserror --keep-going
-UNIT := pytest tests --ignore=tests/book --ignore=tests/experiments/test_recordings.py
+UNIT := pytest tests --ignore=tests/book
 CHECK_PYTHON = @$(PYTHON) -c 'import sys; v = sys.version_info[:2]; (3, 11) <= v <= (3, 14) or sys.exit("This book needs Python 3.11 to 3.14, and $(PYTHON) is %d.%d. Name another, as in: make book PYTHON=python3.13" % v)'
-OF_THE_BOOK := tests/book tests/second_device
-OFFLINE := not (hub or large_models or dockerfile)
+OWN_TARGET := large_models or colab or dockerfile
+OFFLINE := not (hub or extra or $(OWN_TARGET))
 
 .PHONY: book chapter lab test test-book test-package test-large-models test-colab test-tensorflow
 .PHONY: unit unit-newest test-dockerfile lint notebooks diff bench budgets gpu
@@ -53,15 +53,21 @@ unit-newest:
 	.venv-newest/bin/pip freeze | grep -E '^(torch|transformers)=='
 	.venv-newest/bin/$(UNIT) -m '$(OFFLINE)'
 
-# Two halves of about equal length, side by side, each with one thread.
+# Two halves side by side, each with one thread. pyproject.toml leaves the extra tests out.
 test: $(READY)
 	OMP_NUM_THREADS=1 $(MAKE) -j 2 test-book test-package
 
 test-book: book
-	$(BIN)/pytest $(OF_THE_BOOK)
+	$(BIN)/pytest tests/book
 
 test-package: $(READY)
-	$(BIN)/pytest --nbval-lax --nbval-current-env book tests $(addprefix --ignore=,$(OF_THE_BOOK))
+	$(BIN)/pytest --nbval-lax --nbval-current-env book tests --ignore=tests/book
+
+test-all: test
+	$(MAKE) test-extra
+
+test-extra: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m '(hub or extra) and not ($(OWN_TARGET))'
 
 test-large-models: $(READY)
 	$(BIN)/pytest -m large_models
@@ -100,6 +106,7 @@ budgets: book
 
 bench-pages: book
 	$(BIN)/python -m benchmarks.pages
+	$(BIN)/python -m benchmarks.workbench
 	$(BIN)/python -m benchmarks.playground
 
 $(READY): requirements.txt pyproject.toml

@@ -6,11 +6,12 @@ import torch
 import transformers
 
 from benchmarks import dense
+from benchmarks.growth import growth
 from ffn_teach.experiments import moe_benchmark
 from ffn_teach.lab import pick_device
 from ffn_teach.lab.report import hardware
 
-PARTS = ["moe", "skipping", "checkpointing", "precision", "scaling"]
+PARTS = ["moe", "skipping", "checkpointing", "precision", "scaling", "growth"]
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("--only", choices=PARTS)
@@ -34,5 +35,7 @@ for part in [options.only] if options.only else PARTS:
         print(
             f"\n### Mixture of experts\n\n{moe_benchmark(str(device), rounds=options.rounds)}"
         )
+    elif part == "growth":
+        growth(device, options.rounds)
     else:
         getattr(dense, part)(device, options.rounds)

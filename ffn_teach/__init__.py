@@ -19,7 +19,7 @@ from ffn_teach.layers import (
     initialize,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BottleneckFFN",

@@ -19,14 +19,6 @@ def explore(
 ) -> None:
     """Show ``fn``'s chart or drawing under a control for each keyword.
 
-    ::
-
-        def wave(frequency=2):
-            "Raise the frequency."
-            return go.Figure(go.Scatter(x=x, y=np.sin(frequency * x)))
-
-        explore(wave, frequency=[1, 2, 4])
-
     Numbers make a slider, and anything else a menu. ``fn``'s defaults are the opening
     state, its docstring is the caption, and its figure's title is printed above the
     plot. With a kernel, ``fn`` runs when a control moves, and sees the notebook's

@@ -1,10 +1,7 @@
 """Changing a model's FFNs: replace, remove, prune, quantise and upcycle.
 
-The usual operation has three steps, and only the last one changes the model::
-
-    site = find_ffns(model)[3]
-    smaller = prune(extract(site), keep=range(site.d_ff // 2))
-    replace(model, site, smaller)
+The usual operation is to ``extract`` an FFN, edit the copy, and ``replace`` the original
+with it. Only the last step changes the model.
 
 Every function checks its arguments first, so after an error nothing has changed.
 """

@@ -1,6 +1,7 @@
 """The API page as it is built. tests/test_api_page.py runs its examples in a kernel."""
 
 import ast
+import code
 import doctest
 import re
 
@@ -16,8 +17,18 @@ COPY = """(buttons) => {
 }"""
 
 
-def statements(code):
-    return ast.dump(ast.parse(code))
+def statements(text):
+    return ast.dump(ast.parse(text))
+
+
+class Prompt(code.InteractiveConsole):
+    """Python's own prompt, which wants a blank line after a block. It runs nothing."""
+
+    def runcode(self, _):
+        pass
+
+    def showsyntaxerror(self, *_, **__):
+        raise
 
 
 def test_the_page_shows_no_internals_and_copies_the_statements_that_are_run(
@@ -34,6 +45,10 @@ def test_the_page_shows_no_internals_and_copies_the_statements_that_are_run(
     (install,) = page.locator("#installing .copybtn").evaluate_all(COPY)
     assert install.startswith("pip install ")
     copied = page.locator(".highlight-pycon .copybtn").evaluate_all(COPY)
-    for code, example in zip(copied, EXAMPLES.values(), strict=True):
+    for text, example in zip(copied, EXAMPLES.values(), strict=True):
         lines = doctest.DocTestParser().get_examples(example)
-        assert statements(code) == statements("".join(each.source for each in lines))
+        assert statements(text) == statements("".join(each.source for each in lines))
+        prompt = Prompt()
+        for line in text.split("\n"):
+            prompt.push(line)
+    assert page.locator("dd pre").count() == 0, "a docstring's fragment would not run"

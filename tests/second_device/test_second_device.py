@@ -12,6 +12,8 @@ import pytest
 
 from tests.helpers import ROOT
 
+pytestmark = pytest.mark.extra
+
 ON_IT = "tests/second_device/on_it.py"
 # MPS refuses all that CUDA does, and more, so most tests run only on its likeness.
 FOLDERS = {
@@ -25,6 +27,7 @@ LEFT_OUT = "compile or every_ffn_learns or trains_in_mixed or follows_float32"
 
 def run(like, *arguments):
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *arguments]
+    command += ["-m", "not large_models"]
     environment = os.environ | {"SECOND_DEVICE": like}
     done = subprocess.run(
         command, cwd=ROOT, env=environment, capture_output=True, text=True

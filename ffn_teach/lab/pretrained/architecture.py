@@ -26,11 +26,6 @@ def load_architecture(
 ) -> nn.Module:
     """A model on the meta device: every shape, no weights, and next to no memory.
 
-    ::
-
-        model = load_architecture("openai-community/gpt2")
-        in_ffns = sum(site.n_params for site in find_ffns(model))
-
     It can be counted and searched, but not run. Only the config is read, and no code
     from the model's repository runs. The model has the head that its config names, or
     else a language-model head if its family generates text.

@@ -39,10 +39,6 @@ def describe_architecture(
 ) -> dict[str, Any]:
     """Count a language model from its config alone, and describe its largest FFN.
 
-    ::
-
-        describe_architecture("config.json")["active"]
-
     Args:
         source: Whatever :func:`load_architecture` takes.
         naming: Passed to :func:`~ffn_teach.probes.find_ffns`, for an unusual model.

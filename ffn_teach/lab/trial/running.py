@@ -66,11 +66,6 @@ def compare(
 ) -> Comparison:
     """Is each FFN better than the first? Train a small Transformer with each, fairly.
 
-    ::
-
-        print(compare({"ReLU": partial(PositionwiseFeedForward, dropout=0.0),
-                       "SwiGLU": GLUFeedForward}))
-
     Each variant gets the width that matches the baseline's cost. Its best learning
     rate and scale of initial weights are found on the tuning seeds, and it is then
     trained with them on the reported ones. For one seed, all variants see the same

@@ -138,13 +138,8 @@ def _joined(parts: list[Routing]) -> Routing:
 def collect_routing(model: nn.Module) -> Iterator[RoutingLog]:
     """Collect the routing of every :class:`MoELayer` in ``model``, with its graph.
 
-    ::
-
-        with collect_routing(model) as routings:
-            loss = criterion(model(x), y)
-        (loss + 0.01 * routings.balance_loss()).backward()
-        optimizer.step()
-        routings.update_biases()
+    Run the model inside the block, add the log's ``balance_loss()`` to your own, and
+    call its ``update_biases()`` after the optimiser's step.
 
     Padding is left out. It is read from the ``mask`` given to a layer, or else from the
     model around it, just as :mod:`~ffn_teach.probes` reads it; a mask that could mean
