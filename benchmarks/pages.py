@@ -49,7 +49,7 @@ def measure(browser: Browser, path: Path, screen: str, scroll: bool) -> list[flo
         times = [blocking(page.evaluate(SETTLE))]
         for plot in page.locator(".ffn-plot").all() if scroll else []:
             plot.evaluate("plot => plot.scrollIntoView({ behavior: 'instant' })")
-            plot.locator(".main-svg, .ffn-drawing").first.wait_for()
+            plot.locator(".main-svg, .ffn-drawing").first.wait_for(state="attached")
             times.append(blocking(page.evaluate(SETTLE)))
         return times
 

@@ -96,6 +96,7 @@ def has_settings(name):
 
 
 @pytest.mark.parametrize("name", list(filter(has_settings, NOTEBOOKS)))
+@pytest.mark.extra
 def test_the_figures_follow_new_settings(name, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_VERSION")  # so that the kernel treats us as a reader
     printed = run_notebook(with_a_students_edits(read_notebook(name)), tmp_path)

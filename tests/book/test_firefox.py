@@ -27,6 +27,8 @@ PLAY = """() => {
     return [opening, said()];
 }"""
 
+pytestmark = pytest.mark.extra
+
 
 def one_of_each_kind():
     """A page and an explorer for drawings and each trace. Chromium tries all the rest."""

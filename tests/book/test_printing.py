@@ -87,6 +87,7 @@ def test_the_pdf_takes_every_page_in_order():
     assert [name for _, name in listed(ROOT / "_toc.yml")] == PAGES
 
 
+@pytest.mark.extra
 def test_the_pdf_has_contents_figures_answers_and_links(visit, tmp_path):
     page = visit(KERAS).page
     pages = [("Back", "book/summary"), ("Back", "book/gating")]

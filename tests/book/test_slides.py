@@ -27,7 +27,9 @@ CUT_OFF = """(slide) => [slide, ...slide.querySelectorAll("h2, p, figure, mjx-co
 
 def deck(number):
     """Its file, and each row of its plan as the texts of Ask and Draw out."""
-    page = BeautifulSoup((HTML / "book/teaching.html").read_text("utf-8"), "html.parser")
+    page = BeautifulSoup(
+        (HTML / "book/teaching.html").read_text("utf-8"), "html.parser"
+    )
     link = page.select(".ffn-slides")[number]
     rows = [line.select("td") for line in link.find_next("tbody").select("tr")]
     plan = [(row[2].get_text().strip(), row[3].get_text().strip()) for row in rows]
@@ -88,7 +90,9 @@ def test_a_slide_takes_an_answer_and_trains_and_shows_its_notes(visit):
 
     slide = go_to("[data-does=train]")
     slide.get_by_role("button", name="Train").click()
-    slide.locator("[data-figure=steps]", has_not_text="–").get_by_text("0", exact=True).wait_for(state="detached")
+    slide.locator("[data-figure=steps]", has_not_text="–").get_by_text(
+        "0", exact=True
+    ).wait_for(state="detached")
 
     page.evaluate("Reveal.slide(1)")
     with page.expect_popup() as speaker:
@@ -103,6 +107,8 @@ def test_a_handout_has_the_questions_and_figures_and_no_notes(visit):
     sheets = PdfReader(io.BytesIO(page.pdf(format="A4"))).pages
     printed = "".join("".join(sheet.extract_text() for sheet in sheets).split())
     for words in page.locator(".slide-ask > p, .ffn-readout").all_text_contents():
-        assert "".join(words.split())[:15] in printed.replace("ﬁ", "fi").replace("ﬀ", "ff")
+        assert "".join(words.split())[:15] in printed.replace("ﬁ", "fi").replace(
+            "ﬀ", "ff"
+        )
     assert "".join(plan[0][1].split())[:30] not in printed
     assert len(sheets) <= len(plan)

@@ -20,6 +20,8 @@ TUNED = [n for n in TRAINED if n not in ["norm_placement", "sweep_rate"]]
 RELEASED = json.loads(Path(__file__).with_name("released_keys.json").read_bytes())
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 
+pytestmark = pytest.mark.extra
+
 
 def redo(name, case, **changes):
     (pair,) = redo_together(name, [case], **changes)

@@ -36,6 +36,8 @@
     addEventListener("hashchange", follow);
   }
 
+  html.classList.toggle("ffn-on-a-slide", window.name === "ffn-slide");
+
   // Paper is white, whatever the theme.
   let theme;
   addEventListener("beforeprint", () => {
