@@ -20,7 +20,8 @@ CUT_OFF = """(slide) => [slide, ...slide.querySelectorAll("h2, p, figure, mjx-co
     .filter((each) => each.checkVisibility() && !each.closest(".wb-foot, .wb-unseen"))
     .filter((each) => {
         const { right, bottom } = each.getBoundingClientRect();
-        const scrolls = each.matches("section, figure") && each.scrollHeight > each.clientHeight + 1;
+        const more = each.scrollHeight - each.clientHeight;
+        const scrolls = each.matches("section, figure") && more > 1;
         return scrolls || right > innerWidth + 1 || bottom > innerHeight + 1;
     }).map((each) => each.outerHTML.slice(0, 120))"""
 
