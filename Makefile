@@ -21,12 +21,12 @@ chapter: $(READY)
 	touch "book/$(NAME).ipynb"
 	$(BUILD)
 
-# This one needs Chromium.
+# These two need Chromium.
 pdf: book
 	$(BIN)/python book/_ext/pdf.py
 
 picture: $(READY)
-	$(BIN)/python book/_ext/central_drawing.py
+	$(BIN)/python book/_ext/picture.py
 
 # After make book, for a book that is published by hand.
 colab-branch: $(READY)

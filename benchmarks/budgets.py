@@ -62,8 +62,8 @@ def chapters() -> None:
             for plot in page.locator(
                 ".ffn-plot"
             ).all():  # each is drawn when it is near
-                plot.scroll_into_view_if_needed()
-                plot.locator(".main-svg, .ffn-drawing").first.wait_for()
+                plot.evaluate("plot => plot.scrollIntoView({ behavior: 'instant' })")
+                plot.locator(".main-svg, .ffn-drawing").first.wait_for(state="attached")
             redraws = page.evaluate(REDRAW)
             size = html.stat().st_size / 1e6
             rows.append([name, len(redraws), *cost, size, max(redraws, default=0)])

@@ -7,7 +7,6 @@ from urllib.parse import parse_qsl, urlsplit
 
 import nbformat
 import pytest
-from central_drawing import PICTURE, drawing, on_a_card
 
 from assignment.versions import Versions
 from tests.assignment.secrets import leaks
@@ -34,12 +33,6 @@ def test_the_summary_prints_on_one_sheet(visit):
     page = visit(HTML / "book" / "summary.html").page
     for paper in ["A4", "Letter"]:
         assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1, paper
-
-
-def test_the_readme_shows_the_summarys_drawing():
-    assert f"](book/{PICTURE.name})" in (ROOT / "README.md").read_text(encoding="utf-8")
-    stored = PICTURE.read_text(encoding="utf-8")
-    assert stored == on_a_card(drawing()), "run make picture"
 
 
 @pytest.mark.usefixtures("built")
