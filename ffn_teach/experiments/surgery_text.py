@@ -60,7 +60,8 @@ def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
         with seeded(seed):
             layers = layers_for(subject, edit, settings["every"])
         with subject.edited(layers), tempfile.TemporaryDirectory() as folder:
-            save_model(subject.model, file := Path(folder) / "edited.pt")
+            file = Path(folder) / "edited.pt"
+            save_model(subject.model, file)
             again, size = load_model(file).to(device), file.stat().st_size
             before, after = (m(**prompts[0]).logits for m in [subject.model, again])
         written = [

@@ -113,7 +113,8 @@ def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
                 subject, start, data, rate, settings["balance_weight"]
             )
             tried[rate] = sum(losses(layer, tune)) / len(tune)
-            if rate == (best := min(tried, key=tried.__getitem__)):
+            best = min(tried, key=tried.__getitem__)
+            if rate == best:
                 kept, kept_curve = layer, curve
             room = len(tried) < len(settings["rates"]) + settings["more_rates"]
             if room and not rates and best in (min(tried), max(tried)):
