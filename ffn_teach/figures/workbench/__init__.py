@@ -130,6 +130,8 @@ def workbench(scene: str = "all") -> None:
     elif environment.on_colab():
         display(ipywidgets.HTML(framed(scene)))
     else:
-        # Jupyter empties the frame of a notebook that is not trusted, and leaves the rest.
-        note = f"<noscript>{escape(words)}</noscript>"
+        # From a notebook that is not trusted, Jupyter removes the frame and the style.
+        note = (
+            f'<style>.wb-note {{ display: none }}</style><p class="wb-note">{words}</p>'
+        )
         display({"text/html": framed(scene) + note, "text/plain": words}, raw=True)

@@ -5,6 +5,7 @@
   const { Plane, regions, layers, points: { MOST, dab } } = ffnWorkbench;
   const { figure, percent, set, drawRows, fillRows, drawCurve } = ffnWorkbench.rows;
   const BUDGET = 6; // milliseconds of work in a frame, after which the page gets its turn
+  const ROWS = 4; // the rows whose numbers are written in one frame
   const READABLE = 120; // milliseconds between changes to the numbers, while training
   const count = (value) => value.toLocaleString("en");
 
@@ -108,7 +109,7 @@
         if (done) this.job = null;
         if ((value === "slow" || n % stride === 0) && performance.now() > end) break;
       }
-      const waiting = fillRows(this.one(".wb-rows"), budget === BUDGET ? 8 : Infinity);
+      const waiting = fillRows(this.one(".wb-rows"), budget === BUDGET ? ROWS : Infinity);
       this.busy = Boolean(this.job || this.stale || this.training || !this.polished || waiting);
       if (this.busy) this.wake();
     }

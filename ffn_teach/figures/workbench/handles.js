@@ -5,7 +5,7 @@
   "use strict";
 
   const { times } = ffnNumbers;
-  const NAMED = 8; // with more lines than this, only the lit unit's have handles
+  const NAMED = 8; // with more lines than this, handles go only to the lit unit and the dead
   const plus = (a, b, scale = 1) => [a[0] + scale * b[0], a[1] + scale * b[1]];
   const dot = (a, b) => a[0] * b[0] + a[1] * b[1];
   const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -40,7 +40,7 @@
       const { normal } = this, tangent = [-normal[1], normal[0]], offset = -this.distance([0, 0]);
       const foot = plus([0, 0], normal, offset);
       // Near the middle, or on like lines, the handles would crowd together, so they slide along their lines.
-      const slide = this.pivot ? dot(this.pivot, tangent) : 1.7 * Math.max(0, 1.1 - Math.abs(offset)) + 0.4 * (((this.unit + 1) % 3) - 1) - 0.9 * this.gate;
+      const slide = this.pivot ? dot(this.pivot, tangent) : 1.7 * Math.max(0, 1.1 - Math.abs(offset)) + 0.25 * (((3 * this.unit + 4) % 8) - 4) - 0.9 * this.gate;
       const ends = [0, 1].map((i) => [-reach, reach].map((edge) => (edge - foot[i]) / tangent[i]).sort((a, b) => a - b));
       const [from, to] = [Math.max(ends[0][0], ends[1][0]), Math.min(ends[0][1], ends[1][1])];
       if (from <= to) return { at: plus(foot, tangent, clamp(slide, from, to)), gone: false };

@@ -66,10 +66,10 @@
         dots("wb-hollow", all.filter((each) => each.held)));
     }
 
-    arrow(from, to, style) {
+    arrow(from, to) {
       const [dx, dy] = plus(to, from, -1), scale = (7 * this.pixel) / (Math.hypot(dx, dy) || 1);
       const barb = (side) => plus(to, [dx + side * dy, dy - side * dx], -scale);
-      return `<path class="wb-arrow ${style}" d="${this.path(from, to)}${this.path(barb(0.55), to, barb(-0.55))}"/>`;
+      return this.path(from, to) + this.path(barb(0.55), to, barb(-0.55));
     }
 
     /** A line through `at`, and a strip of the plane on the side that `normal` points to. */
@@ -83,7 +83,8 @@
       const run = scene.runs[this.index], { shares } = scene.measured[this.index];
       if (this.run !== run) [this.run, this.lines] = [run, linesOf(run)];
       const few = this.lines.length <= NAMED, parked = [];
-      let svg = "";
+      const paths = new Map(); // one for each look, however many lines have it
+      const draw = (look, path) => paths.set(look, (paths.get(look) ?? "") + path);
       this.handles = [];
       for (const line of this.lines) {
         const { unit, normal } = line, shining = lit.plane === this.index && lit.unit === unit;
@@ -95,12 +96,13 @@
         if (before) {
           const was = [before[unit], before[before.length / 2 + unit]], old = plus([0, 0], was, 1 / (Math.hypot(...was) || 1));
           const sweep = (far) => `${this.path([0, 0], ...[old, normal].map(([x, y]) => [-y * far, x * far]))}Z`;
-          svg += `<path class="wb-sweep ${look}" d="${sweep(20)}${sweep(-20)}"/>`;
+          draw(`wb-sweep ${look}`, sweep(20) + sweep(-20));
         }
-        if ((shining && !gone) || (plan.example && !plan.target)) svg += `<path class="wb-half ${style}" d="${half}"/>`;
-        svg += `<path class="wb-line ${style}" d="${edge}"/>`;
-        svg += this.arrow(at, plan.example ? line.row : plus(at, normal, (few || shining ? 36 : 13) * pixel), style);
-        if (few || shining || shares[unit] === 0) this.handles.push(...ofUnit(line, run.settings.bias, this.reach, pixel).map((each) => ({ ...each, look, shining })));
+        if ((shining && !gone) || (plan.example && !plan.target)) draw(`wb-half ${style}`, half);
+        draw(`wb-line ${style}`, edge);
+        draw(`wb-arrow ${style}`, this.arrow(at, plan.example ? line.row : plus(at, normal, (few || shining ? 36 : 13) * pixel)));
+        const named = few || shining || (shares[unit] === 0 && this.lines.length <= 2 * NAMED);
+        if (named) this.handles.push(...ofUnit(line, run.settings.bias, this.reach, pixel).map((each) => ({ ...each, look, shining })));
       }
       this.handles.push(...this.capitals.map((each) => ({ ...each, kind: "capital", text: each.name })));
       if (plan.example && (scene.target || run.net.router)) {
@@ -108,13 +110,13 @@
         const y = [...run.net.forward(scene.token)], beyond = Math.max(1, ...y.map((value) => Math.abs(value) / this.reach));
         this.handles.push({ kind: "output", name: "y", text: "y", at: plus([0, 0], y, 1 / beyond), look: beyond > 1 ? "wb-dead" : "" });
         if (scene.target) {
-          svg += `<path class="wb-line wb-ink wb-thin wb-dashed" d="${this.path(y, scene.target)}"/>`;
+          draw("wb-line wb-ink wb-thin wb-dashed", this.path(y, scene.target));
           this.handles.push({ ...ofPoint("target", "The target", scene.target), text: "★" });
         }
       }
-      if (plan.example) svg += this.arrow([0, 0], plus([0, 0], scene.token, 1 - (13 * pixel) / (Math.hypot(...scene.token) || 1)), "wb-ink");
+      if (plan.example) draw("wb-arrow wb-ink", this.arrow([0, 0], plus([0, 0], scene.token, 1 - (13 * pixel) / (Math.hypot(...scene.token) || 1))));
       if (!this.index) this.handles.push({ ...ofPoint("token", "The token", scene.token), text: "x" });
-      this.fill("lines", svg);
+      this.fill("lines", [...paths].map(([look, path]) => `<path class="${look}" d="${path}"/>`).join(""));
       this.placeHandles();
     }
 

@@ -75,8 +75,8 @@
     const columns = {
       reads: ["router's", "row", 2, (e) => pair(net.router, e).map((w) => tile(w))],
       logit: ["logit", "s", 1.2, (e) => [tile(net.router.z[e], 1)]],
-      prob: ["prob.", "p", 1.4, (e) => [bar(number(net.probs[e]), net.probs[e], "")]],
-      weight: ["weight", "g", 1.6, (e) => [weight(e) === undefined ? word("") : bar(number(weight(e)), weight(e), "")]],
+      prob: ["prob.", "for x", 1.4, (e) => [bar(number(net.probs[e]), net.probs[e], "")]],
+      weight: ["weight", "for x", 1.6, (e) => [weight(e) === undefined ? word("") : bar(number(weight(e)), weight(e), "")]],
       answer: ["expert's", "answer", 2.2, (e) => [...net.experts[e].down.y].map((y) => (weight(e) === undefined ? word("") : tile(y)))],
       load: ["load", "share of the points", 4, (e) => [bar(percent(facts.load[e]), facts.load[e] / most, "")]],
       bias: ["bias", "to choose", 2, (e) => [tile(net.balanceBias[e])]],

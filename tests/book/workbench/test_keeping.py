@@ -1,6 +1,7 @@
 """Links, reloads, and the places where a scene is shown."""
 
 import re
+import shutil
 import sys
 from urllib.parse import urlencode, urlsplit
 
@@ -9,9 +10,11 @@ from nbformat.v4 import new_code_cell
 from playwright.sync_api import expect
 
 from ffn_teach.figures import workbench
+from tests.book.firefox import running
 from tests.book.helpers import HTML
 from tests.book.test_jupyterlab import AS_ON_COLAB, serving
 from tests.book.workbench.bench import PHONE, SCENES, Bench
+from tests.helpers import missing
 
 CELL = "\nfrom ffn_teach.figures.workbench import workbench\nworkbench('index')"
 HEIGHT = "(root) => root.offsetHeight"
@@ -144,6 +147,7 @@ def test_in_a_notebook(browser, tmp_path, before):
         front.press("Train")
         assert front.met() == [1]
         assert frame.evaluate(HEIGHT) >= front.root.evaluate(HEIGHT)
+        expect(page.get_by_text("To see it, run this cell")).to_be_hidden()
         assert page.locator(".jupyter-widgets iframe").count() == bool(before)
 
         page.get_by_role("menuitem", name="Settings").click()
@@ -151,3 +155,25 @@ def test_in_a_notebook(browser, tmp_path, before):
         page.get_by_text("JupyterLab Dark", exact=True).click()
         html = frame.content_frame.locator("html")
         expect(html).to_have_attribute("data-theme", "dark")
+
+
+def test_in_firefox(tmp_path):
+    train = """async () => {
+        const root = document.querySelector("figure");
+        const rest = async () => {
+            do await new Promise(requestAnimationFrame);
+            while (root.bench?.busy !== false);
+        };
+        await rest();
+        root.querySelector("[data-does=train]").click();
+        await rest();
+        const { width, height } = root.querySelector(".wb-picture").getBoundingClientRect();
+        return [root.querySelector(".wb-pips").innerText[0], width, height];
+    }"""
+    (tmp_path / "index.html").write_text(workbench.page("index"), encoding="utf-8")
+    path = shutil.which("firefox") or shutil.which("firefox-esr")
+    with running(path or missing("Firefox is not installed"), tmp_path) as firefox:
+        firefox.goto((tmp_path / "index.html").as_uri())
+        mark, width, height = firefox.call(train)
+        assert mark == "✓" and width == pytest.approx(height, abs=1) and width > 300
+        assert firefox.problems == []
