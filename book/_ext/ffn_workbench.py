@@ -33,7 +33,7 @@ def link_assets(
 ) -> None:
     if '<figure class="ffn-workbench' in context.get("body", ""):
         app.add_css_file("workbench.css", priority=950)
-        app.add_js_file("workbench.js", loading_method="defer")
+        app.add_js_file("workbench.js", loading_method="async", fetchpriority="low")
 
 
 def setup(app: Sphinx) -> dict[str, Any]:

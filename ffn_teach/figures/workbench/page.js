@@ -145,7 +145,7 @@
     return bench;
   }
 
-  for (const root of document.querySelectorAll(".ffn-workbench")) {
+  function watch(root) {
     const begin = () => (root.bench ??= start(root));
     const near = new IntersectionObserver((entries) => entries.some((each) => each.isIntersecting) && begin(), { rootMargin: "300px" });
     near.observe(root);
@@ -154,6 +154,10 @@
       for (let n = 0; n < 3; n++) bench.work(Infinity); // the job in hand, an update and its polish
     });
   }
+  // The script is loaded apart from the page's others, and may arrive before the page does.
+  const watchAll = () => document.querySelectorAll(".ffn-workbench").forEach(watch);
+  if (document.readyState === "loading") addEventListener("DOMContentLoaded", watchAll);
+  else watchAll();
 
   // A notebook's frame takes the scene's height, and the theme of the text around it.
   if (framed && frameElement) {

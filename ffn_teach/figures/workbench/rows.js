@@ -78,7 +78,7 @@
       prob: ["prob.", "for x", 1.4, (e) => [bar(number(net.probs[e]), net.probs[e], "")]],
       weight: ["weight", "for x", 1.6, (e) => [weight(e) === undefined ? word("") : bar(number(weight(e)), weight(e), "")]],
       answer: ["expert's", "answer", 2.2, (e) => [...net.experts[e].down.y].map((y) => (weight(e) === undefined ? word("") : tile(y)))],
-      load: ["load", "share of the points", 4, (e) => [bar(percent(facts.load[e]), facts.load[e] / most, "")]],
+      load: ["load", "of all points", 3.4, (e) => [bar(percent(facts.load[e]), facts.load[e] / most, "")]],
       bias: ["bias", "to choose", 2, (e) => [tile(net.balanceBias[e])]],
     };
     const names = plan.columns ?? ["load", "prob", "weight", ...(facts.balancing === "bias" ? ["bias"] : [])];
