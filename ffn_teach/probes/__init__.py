@@ -8,9 +8,10 @@ gradients), also after an exception. Models are measured in eval mode.
 
 A *batch* is a tensor, a tuple of positional arguments, or a mapping of keyword
 arguments such as a tokenizer returns. Padding is never counted. It is read from the
-``attention_mask``, ``mask`` or ``src_key_padding_mask`` that the model, or a block
-around the FFN, is called with (in a decoder: ``decoder_attention_mask``, ``labels`` or
-``tgt_key_padding_mask``). A mask that could mean two things is refused.
+``attention_mask``, ``mask``, ``padding_mask``, ``key_padding_mask`` or
+``src_key_padding_mask`` that the model, or a block around the FFN, is called with (in a
+decoder: ``decoder_attention_mask``, ``labels`` or ``tgt_key_padding_mask``). A mask that
+could mean two things is refused.
 """
 
 from ffn_teach.probes.activations import (

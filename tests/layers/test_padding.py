@@ -63,6 +63,18 @@ def test_generating_counts_each_real_token_once():
     assert [len(routing.tokens) for routing in routings] == [4, 4, 2, 2, 6]
 
 
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("title", ["Llama", "Qwen3", "Gemma 3"])
+def test_a_cache_of_a_fixed_size_changes_no_count(title, attention):
+    model = upcycled(tiny(title, transformers.AutoModelForCausalLM))
+    model.set_attn_implementation(attention)
+    ids, mask = torch.randint(3, 50, (2, 3)), torch.tensor([[0, 0, 1], [1, 1, 1]])
+    options = dict(max_new_tokens=4, min_new_tokens=4, cache_implementation="static")
+    with collect_routing(model) as routings:
+        model.generate(ids, attention_mask=mask, **options)
+    assert [len(routing.tokens) for routing in routings] == [4, 4, *[2] * 6]
+
+
 @pytest.mark.parametrize("batch_first", [False, True])
 def test_torchs_own_layer_with_as_many_texts_as_tokens(batch_first):
     block = upcycled(nn.TransformerEncoderLayer(8, 2, 12, batch_first=batch_first))
@@ -155,6 +167,17 @@ def test_a_causal_mask_with_as_many_texts_as_tokens(name):
     few = {"x": x[:3, :3], name: causal[:3, :3]}
     assert_both_refuse(Masked(), "could be causal, or pad texts of 1 to 3", **few)
     assert counts(Masked(), **few | {name: causal[None, :3, :3]}) == [9]
+
+
+def test_other_usual_names_for_a_mask_are_read_or_refused():
+    class Own(Masked):
+        def forward(self, x, padding_mask=None, key_padding_mask=None):
+            return self.moe(x)
+
+    x = torch.randn(2, 6, 4)
+    assert counts(Own(), x=x, key_padding_mask=~REAL) == [5]
+    assert counts(Own(), x=x, padding_mask=REAL) == [5]
+    assert_both_refuse(Own(), "padding_mask could mark", x=x, padding_mask=~REAL)
 
 
 def test_to_transformers_a_triangle_is_padding():

@@ -15,7 +15,12 @@ from torch import Tensor, nn
 
 from ffn_teach.layers.mechanics.base import MoEBase
 
-MASKS = ["src_key_padding_mask", "tgt_key_padding_mask", "attention_mask", "mask"]
+EITHER_WAY = [
+    "padding_mask",
+    "mask",
+]  # some code marks the real tokens, and some the rest
+MASKS = ["src_key_padding_mask", "tgt_key_padding_mask", "key_padding_mask"]
+MASKS += ["attention_mask", *EITHER_WAY]
 DECODER_MASKS = ["tgt_key_padding_mask", "decoder_attention_mask", "labels"]
 TORCH_LAYERS = nn.TransformerEncoderLayer, nn.TransformerDecoderLayer
 ADVICE = (
@@ -81,7 +86,7 @@ class Padding:
         """The layout of the tokens that a layer is working on now."""
         misfit, count = "", tokens.numel()
         for mask in sorted(self._masks(), key=lambda mask: not mask.sure):
-            real = _real_in(mask, tokens)
+            real = _real_in(_filled(mask, count) if self._has_cache() else mask, tokens)
             if real is None:
                 continue
             if self._has_cache():  # then the mask covers the past tokens too
@@ -111,12 +116,13 @@ class Padding:
             if names is DECODER_MASKS and "decoder_input_ids" in takes:
                 _check_decoder_input(given)
             for name in names:
-                torchs_causal = name == "mask" and isinstance(
-                    part, nn.TransformerEncoder
-                )
-                if isinstance(given.get(name), Tensor) and not torchs_causal:
-                    sure = name != "mask" and (stock or "attention" not in name)
-                    yield Mask(name, given[name], sure)
+                if name == "mask" and isinstance(part, nn.TransformerEncoder):
+                    continue  # torch's causal mask
+                sure = name not in EITHER_WAY and (stock or "attention" not in name)
+                value = given.get(name)  # generate may give one for each kind of layer
+                for each in value.values() if isinstance(value, dict) else [value]:
+                    if isinstance(each, Tensor):
+                        yield Mask(name, each, sure)
             if part is self.model and self.given is not None and names is MASKS:
                 yield Mask("attention_mask", self.given, sure=True)
             if part in self.decoders:
@@ -162,10 +168,8 @@ def _tells_of_tokens(part: nn.Module) -> bool:
         return (
             type(part).forward is nn.MultiheadAttention.forward and not part.batch_first
         )
-    if type(part).__module__.startswith(
-        "transformers."
-    ):  # its layers' masks are derived
-        return hasattr(part, "main_input_name")
+    if type(part).__module__.startswith("transformers."):
+        return hasattr(part, "main_input_name")  # its layers' masks are derived
     return not {*MASKS, *DECODER_MASKS}.isdisjoint(_arguments(type(part).forward))
 
 
@@ -181,6 +185,16 @@ def _check_decoder_input(given: dict[str, Any]) -> None:
             "the batch is padded, and does not say which of the decoder's tokens are "
             "real: give labels or a decoder_attention_mask"
         )
+
+
+def _filled(mask: Mask, count: int) -> Mask:
+    """Without the keys that a cache of a fixed size keeps for tokens yet to come."""
+    if mask.values.ndim < 4:
+        return mask
+    allowed = mask.values == 0 if (mask.values < 0).any() else mask.values != 0
+    seen = allowed.flatten(0, -2).any(dim=0).nonzero().flatten().tolist()
+    keys = max(count // len(allowed), max(seen, default=0) + 1)
+    return mask._replace(values=mask.values[..., :keys])
 
 
 def _real_in(mask: Mask, tokens: torch.Size) -> Tensor | None:
@@ -205,8 +219,8 @@ def _real_in(mask: Mask, tokens: torch.Size) -> Tensor | None:
     real = real.flatten(1)
     if not real.any() or (real.all() and values.ndim > 2):
         return None
-    if name == "mask" and not (added or real[:, 0].all() or real.all(dim=1).any()):
-        raise ValueError(f"mask could mark the real tokens or the padding. {ADVICE}.")
+    if name in EITHER_WAY and not (added or real[:, 0].all() or real.all(dim=1).any()):
+        raise ValueError(f"{name} could mark the real tokens or the padding. {ADVICE}.")
     return real
 
 
