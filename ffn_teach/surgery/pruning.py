@@ -16,6 +16,7 @@ from ffn_teach.surgery.joining import forget_source
 from ffn_teach.surgery.shrinking import matrix_of, units_in
 
 
+@torch.inference_mode(False)  # or the new weights could never be trained
 def prune_model(
     model: nn.Module,
     batches: Batches,

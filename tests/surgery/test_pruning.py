@@ -326,3 +326,11 @@ def test_the_old_sites_are_refused_afterwards():
     ]:
         with pytest.raises(ValueError, match="out of date"):
             use()
+
+
+def test_a_model_that_was_pruned_in_inference_mode_can_be_trained():
+    model = llama()
+    with torch.inference_mode():
+        prune_model(model, IDS)
+    model(IDS, labels=IDS).loss.backward()
+    assert model.model.layers[0].mlp.up_proj.weight.grad.any()
