@@ -23,18 +23,21 @@ def is_transplant(module: nn.Module) -> bool:
     return "transplanted" in vars(module)
 
 
-def has_new_layers(model: nn.Module) -> bool:
-    """A class of the reader's own may have been built with our layers, so those pass."""
-    stock = type(model).__module__.startswith("transformers.")
-    ours = (type(part).__module__.startswith("ffn_teach.") for part in model.modules())
-    return any(map(is_transplant, model.modules())) or (stock and any(ours))
+def is_edited(model: nn.Module) -> bool:
+    """Whether ``replace`` or ``prune_model`` has left its mark on the model."""
+    return any(
+        is_transplant(part) or "pruned" in vars(part) for part in model.modules()
+    )
+
+
+def holds_ours(model: nn.Module) -> bool:
+    return any(type(m).__module__.startswith("ffn_teach.") for m in model.modules())
 
 
 def _diverted(method: Callable) -> Callable:
     @wraps(method)
     def wrapper(model: nn.Module, *args: object, **kwargs: object) -> object:
-        pruned = any("pruned" in vars(part) for part in model.modules())
-        if not (pruned or has_new_layers(model)):
+        if not (is_edited(model) or holds_ours(model)):
             return method(model, *args, **kwargs)
         ours = getattr(import_module("ffn_teach.surgery.folders"), method.__name__)
         return ours(method, model, *args, **kwargs)

@@ -14,9 +14,10 @@ import torch
 from torch import nn
 
 from ffn_teach._extras import need
-from ffn_teach._guard import has_new_layers
+from ffn_teach._guard import holds_ours, is_transplant
 from ffn_teach.probes.find.dry_run import noise, same
 from ffn_teach.probes.site import Site
+from ffn_teach.surgery.blueprint import is_stock
 from ffn_teach.surgery.cutting import Changes
 from ffn_teach.surgery.joining import holders, is_ours
 
@@ -61,6 +62,12 @@ def keep_in_step(model: nn.Module, widths: Mapping[Site, int]) -> Changes:
         for name, value in vars(part).items()
         if id(value) in copies and hasattr(value, "sub_configs")
     }
+
+
+def has_new_layers(model: nn.Module) -> bool:
+    """A class of the reader's own may have been built with our layers, so those pass."""
+    by_hand = is_stock(model) and holds_ours(model)
+    return by_hand or any(map(is_transplant, model.modules()))
 
 
 def shapes_of(model: nn.Module) -> dict[str, torch.Size]:

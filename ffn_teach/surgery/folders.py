@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch import distributed as ranks
 
-from ffn_teach._guard import has_new_layers
+from ffn_teach._guard import is_edited
 from ffn_teach.surgery import blueprint, configs, switching
 from ffn_teach.surgery.blueprint import Content
 from ffn_teach.surgery.export import NO_CONFIG, export, take_back
@@ -38,6 +38,8 @@ def save_pretrained(
     write: Callable, model: PreTrainedModel, *args: object, **kwargs: object
 ) -> None:
     """What an edited model does in place of ``write``, which is transformers' method."""
+    if _is_as_built(model):
+        return write(model, *args, **kwargs)
     options = inspect.signature(write).bind(model, *args, **kwargs).arguments
     _, folder = options.pop("self"), Path(options.pop("save_directory"))
     options |= options.pop("kwargs", {})
@@ -53,7 +55,7 @@ def save_pretrained(
         options.setdefault("repo_id", folder.resolve().name)
     stock, why_not = model, ""
     shapes = configs.shapes_in(model, model.config)
-    if has_new_layers(model) or shapes != configs.shapes_of(model):
+    if configs.has_new_layers(model) or shapes != configs.shapes_of(model):
         held, given = blueprint.tensors_of(model), options.pop("state_dict", None) or {}
         swaps = {
             id(t): blueprint.like(t, given[k]) for k, t in held.items() if k in given
@@ -82,6 +84,15 @@ def save_pretrained(
         fault = fault and f"The folder holds weights without their layers: {fault}"
         rest = fault or "Only ffn_teach.lab.load_pretrained opens this folder."
         warnings.warn(f"{why_not} {rest}", stacklevel=3)
+
+
+def _is_as_built(model: PreTrainedModel) -> bool:
+    """Whether our layers are in it only because the reader's own class builds them."""
+    if is_edited(model) or blueprint.is_stock(model):
+        return False
+    if model._hf_peft_config_loaded:
+        return True
+    return configs.shapes_in(model, model.config) in ({}, configs.shapes_of(model))
 
 
 def _write_as_it_is(

@@ -300,3 +300,29 @@ def test_a_readers_subclass_opens_with_the_head_that_it_had(tmp_path, kind):
     model = mine(llama(tie_word_embeddings=False).config)
     model.save_pretrained(tmp_path)
     assert_close(output(load_pretrained(tmp_path, "cpu")), output(model))
+
+
+def test_a_layer_put_into_a_subclass_by_hand_never_opens_as_random_weights(tmp_path):
+    class Mine(transformers.LlamaForCausalLM):
+        pass
+
+    model = Mine(llama().config)
+    model.model.layers[0].mlp = extract(find_ffns(model)[0])
+    with pytest.warns(UserWarning, match="no stock config"):
+        model.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="has edited FFNs"):
+        Mine.from_pretrained(tmp_path)
+
+
+def test_a_subclass_that_builds_our_layers_saves_and_opens_as_usual(tmp_path):
+    class Mine(transformers.LlamaForCausalLM):
+        def __init__(self, config):
+            super().__init__(config)
+            self.model.layers[0].mlp = ft.MoELayer(config.hidden_size, 8)
+
+    model = Mine(llama().config).eval()
+    model.save_pretrained(tmp_path)
+    assert_close(output(Mine.from_pretrained(tmp_path)), output(model))
+    dense = llama().state_dict()  # a dense checkpoint fills all but the new layer
+    assert model.load_state_dict(dense, strict=False).missing_keys
+    assert model.lm_head.weight.equal(dense["lm_head.weight"])
