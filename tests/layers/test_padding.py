@@ -54,6 +54,15 @@ def test_a_decoder_reads_its_labels_and_never_the_encoders_mask():
     assert [len(routing.tokens) for routing in unmasked] == [1, 1, 3, 3]
 
 
+@pytest.mark.parametrize("title", ["BART", "T5"])
+def test_a_classifiers_decoder_reads_the_same_text_and_so_the_same_mask(title):
+    kind = transformers.AutoModelForSequenceClassification
+    model = upcycled(tiny(title, kind, decoder_start_token_id=0, eos_token_id=2))
+    ids, mask = torch.tensor([[5, 2, 1], [5, 6, 2]]), torch.tensor([[1, 1, 0], [1] * 3])
+    batch = dict(input_ids=ids, attention_mask=mask, labels=torch.tensor([0, 1]))
+    assert set(counts(model, **batch)) == {5}
+
+
 def test_generating_counts_each_real_token_once():
     model = upcycled(tiny("Llama", transformers.AutoModelForCausalLM))
     ids, mask = torch.randint(3, 50, (2, 3)), torch.tensor([[0, 0, 1], [1, 1, 1]])

@@ -77,12 +77,16 @@ def test_torchs_layer_hears_an_attention_mask():
     assert probes.activation_stats(model, batch)[0].tokens == 7
 
 
-def test_a_decoder_that_makes_its_own_padded_input_is_refused():
+def test_a_decoder_that_makes_its_own_padded_input_leaves_the_padding_out():
     sizes = dict(d_model=16, encoder_layers=1, decoder_layers=1, vocab_size=50)
     sizes |= dict(encoder_ffn_dim=24, decoder_ffn_dim=24)
     model = transformers.BartModel(transformers.BartConfig(**sizes))
-    with pytest.raises(ValueError, match="decoder_attention_mask"):
-        probes.activation_stats(model, {"input_ids": REAL + 5, "attention_mask": REAL})
+    ids = torch.randint(3, 50, REAL.shape)
+    padded = probes.hidden_values(model, {"input_ids": ids, "attention_mask": REAL})
+    texts = [row[real == 1][None] for row, real in zip(ids, REAL, strict=True)]
+    alone = [probes.hidden_values(model, text) for text in texts]
+    for name, hidden in padded.items():
+        assert_close(hidden, torch.cat([each[name] for each in alone]))
 
 
 def test_interventions_on_torchs_encoder_with_padding():

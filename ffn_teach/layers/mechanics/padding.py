@@ -113,9 +113,10 @@ class Padding:
                 return  # it has left the padding out by itself
             stock = hasattr(part, "main_input_name")  # a model of transformers
             takes = _arguments(type(part).forward)
-            if names is DECODER_MASKS and "decoder_input_ids" in takes:
-                _check_decoder_input(given)
-            for name in names:
+            # Given no input of its own, a decoder such as BART's reads the encoder's.
+            fed = any(name.startswith("decoder_") for name in given)
+            echoes = names is DECODER_MASKS and "decoder_input_ids" in takes and not fed
+            for name in [*names, "attention_mask"] if echoes else names:
                 if name == "mask" and isinstance(part, nn.TransformerEncoder):
                     continue  # torch's causal mask
                 sure = name not in EITHER_WAY and (stock or "attention" not in name)
@@ -171,20 +172,6 @@ def _tells_of_tokens(part: nn.Module) -> bool:
     if type(part).__module__.startswith("transformers."):
         return hasattr(part, "main_input_name")  # its layers' masks are derived
     return not {*MASKS, *DECODER_MASKS}.isdisjoint(_arguments(type(part).forward))
-
-
-def _check_decoder_input(given: dict[str, Any]) -> None:
-    """Given no input of its own, a decoder such as BART's reads the encoder's."""
-    has_input = any(name.startswith(("decoder_", "labels")) for name in given)
-    if (
-        not has_input
-        and "attention_mask" in given
-        and not given["attention_mask"].all()
-    ):
-        raise ValueError(
-            "the batch is padded, and does not say which of the decoder's tokens are "
-            "real: give labels or a decoder_attention_mask"
-        )
 
 
 def _filled(mask: Mask, count: int) -> Mask:
