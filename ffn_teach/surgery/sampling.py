@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ffn_teach._guard import is_transplant
+from ffn_teach.probes.batches import has_encoder
 from ffn_teach.probes.find.dry_run import cpu_copy, noise, same, try_run
 from ffn_teach.probes.state import experts_in_turn, observing, tensors_in
 
@@ -61,7 +62,7 @@ def _inputs(model: Any) -> dict[str, Tensor]:
     length = limit // 2 if 1 < limit < 32 else 16
     ids = (7 * torch.arange(length)[None] + 3) % text.vocab_size
     names = ["input_ids"]
-    if getattr(config, "is_encoder_decoder", 0):
+    if has_encoder(model):
         names.append("decoder_input_ids")
     return dict.fromkeys(names, ids)
 

@@ -16,6 +16,7 @@ from ffn_teach.lab.trial.observer import repeatable
 from ffn_teach.lab.trial.scale import scale_first_weights
 from ffn_teach.layers.mechanics.building import MakeFFN, make_ffn
 from ffn_teach.probes.cost import count_flops, count_parameters
+from ffn_teach.probes.find.dry_run import same
 from ffn_teach.probes.state import observing
 
 WIDEST = 64  # times the baseline's d_ff
@@ -147,13 +148,13 @@ class Variant:
                     weight.add_(0.1 * torch.randn_like(weight))
             for ffn in dict.fromkeys(ffns):
                 usual = output(ffn, x)
-                if _differ(usual, output(ffn, x)):  # unseeded noise, reported as that
-                    continue
+                if not same(output(ffn, x), usual, 1e-4):
+                    continue  # unseeded noise, which is reported as that
                 for cut in cuts:
                     changed = x.clone()
                     changed[-1, cut:] = 3 * torch.randn_like(x[-1, cut:])
                     earlier = slice(length + cut)
-                    if _differ(usual[earlier], output(ffn, changed)[earlier]):
+                    if not same(output(ffn, changed)[earlier], usual[earlier], 1e-4):
                         return True
         return False
 
@@ -162,10 +163,6 @@ class Variant:
         inputs, _ = self.task.batch("train", 2, torch.Generator().manual_seed(0))
         shape = (*inputs.shape[:2], self.sizes["d_model"])
         return torch.randn(shape, generator=torch.Generator().manual_seed(0))
-
-
-def _differ(one: Tensor, other: Tensor) -> bool:
-    return bool(torch.dist(one, other) > 1e-4 * one.norm())
 
 
 def _idle_weights(ffn: nn.Module) -> list[str]:
