@@ -18,11 +18,11 @@ ROOT = Path(__file__).parents[2]
 AUTHOR = ["-c", "user.name=The book's build", "-c", "user.email=build@the-book.invalid"]
 
 
-def git(*arguments: str, given: bytes = b"", **environment: str) -> str:
+def git(*arguments: str, given: bytes = b"", index: str = "") -> str:
     done = subprocess.run(
         ["git", *arguments],
         cwd=ROOT,
-        env=os.environ | environment,
+        env=os.environ | ({"GIT_INDEX_FILE": index} if index else {}),
         input=given,
         stdout=subprocess.PIPE,
         check=True,
@@ -44,7 +44,7 @@ def main() -> None:
     commit = git("rev-parse", "HEAD")
     wheel = f'PACKAGE = \\"{SITE}_static/{WHEEL}'
     with tempfile.TemporaryDirectory() as folder:
-        index = {"GIT_INDEX_FILE": f"{folder}/index"}  # the checkout stays as it is
+        index = f"{folder}/index"  # of its own, so the checkout stays as it is
         for path in notebooks:
             text = path.read_text(encoding="utf-8")
             # The site's wheel changes with the site. A reader's saved copy does not.
@@ -53,8 +53,8 @@ def main() -> None:
             blob = git("hash-object", "-w", "--stdin", given=text.encode())
             name = path.relative_to(sources).as_posix().removesuffix(SERVED)
             entry = f"100644,{blob},{name}"
-            git("update-index", "--add", "--cacheinfo", entry, **index)
-        tree = git("write-tree", **index)
+            git("update-index", "--add", "--cacheinfo", entry, index=index)
+        tree = git("write-tree", index=index)
     made = git(*AUTHOR, "commit-tree", tree, "-m", f"Notebooks for Colab, of {commit}")
     git("push", "--force", "origin", f"{made}:refs/heads/{BRANCH}")
 

@@ -80,4 +80,5 @@ def test_a_page_has_a_description_and_a_chapter_says_how_to_run_it(name):
     assert len(page.select_one("meta[name=description]")["content"]) > 50
     if (ROOT / f"{name}.ipynb").exists() and name != PAGES[0]:
         assert page.select_one("h1 + .ffn-run a[href$='run.html']")
-        assert page.select("#exercises .ffn-run") or not page.select("#exercises .cell")
+        coded = page.select("#exercises .cell:not(.tag_hide-input, .tag_remove-input)")
+        assert page.select("#exercises .ffn-run") or not coded
