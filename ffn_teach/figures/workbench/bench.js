@@ -23,6 +23,7 @@
     constructor(root, scene) {
       Object.assign(this, { root, scene, lit: {}, job: null, stale: true, visible: false, holding: false, shown: 0 });
       this.until = 0; // the step at which training stops
+      this.uncelebrated = []; // challenges that have just been met
       this.eager = false; // the reader pressed Train, so a change of setting trains again
       this.planes = this.all(".wb-plane").map((element, n) => new Plane(element, this, n));
       this.showChallenge();
@@ -97,6 +98,11 @@
     /** Carry on with the job in hand, or start the next, for this many milliseconds. */
     work(budget) {
       this.frame = null;
+      // Opening a fold moves the rest of the page, which is work enough for one frame.
+      if (this.uncelebrated.length) {
+        this.celebrate(this.uncelebrated.shift());
+        if (budget === BUDGET) return this.wake();
+      }
       if (!this.job) {
         this.polishing = !this.stale && !this.training;
         if (!this.polishing) this.job = this.update();
@@ -110,7 +116,7 @@
         if ((value === "slow" || n % stride === 0) && performance.now() > end) break;
       }
       const waiting = fillRows(this.one(".wb-rows"), budget === BUDGET ? ROWS : Infinity);
-      this.busy = Boolean(this.job || this.stale || this.training || !this.polished || waiting);
+      this.busy = Boolean(this.job || this.stale || this.training || !this.polished || waiting || this.uncelebrated.length);
       if (this.busy) this.wake();
     }
 
@@ -129,7 +135,7 @@
       const { diverged } = scene;
       this.one(".wb-alarm").hidden = !diverged;
       if (diverged) this.until = 0;
-      for (const n of met) this.celebrate(n);
+      this.uncelebrated.push(...met);
       if (!diverged) {
         const { flops } = scene.facts;
         yield* this.drawRegions(flops < 1000 ? 64 : flops < 10000 ? 40 : 28);
