@@ -77,7 +77,8 @@ def plain_numbers(text: str) -> str:
             return found[0]
         if not float(found[1]):
             return "0"
-        if abs(power := int(found[2])) <= 4:
+        power = int(found[2])
+        if abs(power) <= 4:
             return f"{Decimal(found[0]):,f}"
         raised = str(power).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
         return f"{found[1]} × 10{raised}".removeprefix("1 × ")
@@ -115,7 +116,8 @@ def axis(
         made["tickvals"] = list(ticks)
     if low is not None and high is not None:
         made["range"] = [math.log10(low), math.log10(high)] if log else [low, high]
-    if declared := [word for word, on in [("cut", cut), ("repeats", repeats)] if on]:
+    declared = [word for word, on in [("cut", cut), ("repeats", repeats)] if on]
+    if declared:
         made["declared"] = declared  # not plotly's: chart moves it to the layout's meta
     return made | options
 
@@ -156,7 +158,8 @@ def chart(
             _word_hover(trace, each)
         for key, given in {f"xaxis{n}": each.x, f"yaxis{n}": each.y}.items():
             layout[key] = dict(given)
-            if declared := layout[key].pop("declared", None):
+            declared = layout[key].pop("declared", None)
+            if declared:
                 layout["meta"] = layout.get("meta", {}) | {key: declared}
         if each.title:
             where = dict(x=0.5, y=1, xref=f"x{n} domain", yref=f"y{n} domain")

@@ -58,7 +58,8 @@ def _is_normal(weights: Tensor, rows: int, columns: int) -> bool:
     if weights.shape != (rows, columns):
         raise MistakeError("The shape should be (rows, columns).")
     drawn = weights.detach().double().flatten().sort().values
-    if not 0.0197 < (std := drawn.std()) < 0.0203:
+    std = drawn.std()
+    if not 0.0197 < std < 0.0203:
         raise MistakeError(f"It still has a standard deviation of {std:.3g}, not 0.02.")
     # Kolmogorov's test. A true sample of this size fails once in 10¹¹ times.
     below = torch.special.ndtr(drawn / 0.02) - torch.linspace(0, 1, len(drawn))

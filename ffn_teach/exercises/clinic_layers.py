@@ -121,9 +121,8 @@ class Brittle(MoEParts):
 
 
 def _admitted(answer: Any, d_model: int, d_ff: int) -> Any:
-    if isinstance(answer, nn.Module) or not isinstance(
-        layer := answer(d_model, d_ff), nn.Module
-    ):
+    layer = None if isinstance(answer, nn.Module) else answer(d_model, d_ff)
+    if not isinstance(layer, nn.Module):
         raise MistakeError("Pass the class itself, a subclass of nn.Module.")
     for name, parameter in layer.named_parameters():  # the same for every answer
         generator = torch.Generator().manual_seed(zlib.crc32(name.encode()))
@@ -133,7 +132,8 @@ def _admitted(answer: Any, d_model: int, d_ff: int) -> Any:
 
 
 def _diagnose(layer: nn.Module, d_model: int) -> None:
-    if problems := diagnose(layer, d_model).problems:
+    problems = diagnose(layer, d_model).problems
+    if problems:
         # The name of the check alone: the whole report would give the cause away.
         raise MistakeError(f"It still has a problem with {' and '.join(problems)}.")
 

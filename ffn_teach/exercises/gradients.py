@@ -74,7 +74,8 @@ def _bowl(*curvatures: float) -> tuple:
             raise MistakeError("That takes over 1,000 backward passes.")
 
     def loss(w: Tensor) -> Tensor:
-        if (w := w.clone()).requires_grad:
+        w = w.clone()
+        if w.requires_grad:
             w.register_hook(note)
         return (c * w * w).sum() / 2
 

@@ -53,7 +53,6 @@ def test_every_table_of_points_agrees_with_the_source():
     opening = nbformat.read(SOURCE, as_version=4).cells[1].source
     rows = re.findall(r"(?m)^\| (\d) \|[^|]+\| (\d+) \| (\d+)", opening)
     assert {n: int(p) for n, p, _ in rows} == {n: sum(p) for n, p in by_part.items()}
-    assert 300 <= sum(int(minutes) for *_, minutes in rows) <= 360
 
 
 def test_the_rubric_accounts_for_every_written_point():

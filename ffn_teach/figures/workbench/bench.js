@@ -23,7 +23,7 @@
     constructor(root, scene) {
       Object.assign(this, { root, scene, lit: {}, job: null, stale: true, visible: false, holding: false, shown: 0 });
       this.until = 0; // the step at which training stops
-      this.uncelebrated = []; // challenges that have just been met
+      this.chores = []; // changes that move the rest of the page, and so get a frame each
       this.eager = false; // the reader pressed Train, so a change of setting trains again
       this.planes = this.all(".wb-plane").map((element, n) => new Plane(element, this, n));
       this.showChallenge();
@@ -98,9 +98,8 @@
     /** Carry on with the job in hand, or start the next, for this many milliseconds. */
     work(budget) {
       this.frame = null;
-      // Opening a fold moves the rest of the page, which is work enough for one frame.
-      if (this.uncelebrated.length) {
-        this.celebrate(this.uncelebrated.shift());
+      while (this.chores.length) {
+        this.chores.shift()();
         if (budget === BUDGET) return this.wake();
       }
       if (!this.job) {
@@ -116,7 +115,7 @@
         if ((value === "slow" || n % stride === 0) && performance.now() > end) break;
       }
       const waiting = fillRows(this.one(".wb-rows"), budget === BUDGET ? ROWS : Infinity);
-      this.busy = Boolean(this.job || this.stale || this.training || !this.polished || waiting || this.uncelebrated.length);
+      this.busy = Boolean(this.job || this.stale || this.training || !this.polished || waiting || this.chores.length);
       if (this.busy) this.wake();
     }
 
@@ -135,7 +134,7 @@
       const { diverged } = scene;
       this.one(".wb-alarm").hidden = !diverged;
       if (diverged) this.until = 0;
-      this.uncelebrated.push(...met);
+      for (const n of met) this.celebrate(n);
       if (!diverged) {
         const { flops } = scene.facts;
         yield* this.drawRegions(flops < 1000 ? 64 : flops < 10000 ? 40 : 28);
@@ -221,9 +220,11 @@
     }
 
     celebrate(n) {
-      this.toast(`✓ Challenge ${n + 1} met. See why below.`);
-      this.all(".wb-why")[n].open = true;
-      this.showChallenge();
+      this.chores.push(
+        () => this.toast(`✓ Challenge ${n + 1} met. See why below.`),
+        () => this.showChallenge(),
+        () => (this.all(".wb-why")[n].open = true),
+      );
     }
 
     /** By default the first that is not met. */
