@@ -52,7 +52,8 @@ def offer(app: Sphinx, page: str, _: str, context: dict[str, Any], __: Any) -> N
     if page != TEACHING:
         return
     body = BeautifulSoup(context["body"], "html.parser")
-    for section, _table in plans(body):
+    for section, table in plans(body):
+        table.get_attribute_list("class").append("ffn-plan")
         link = f'<p><a class="ffn-slides" href="{deck_of(section)}">Open the slides</a></p>'
         section.select("h2, h3")[0].insert_after(BeautifulSoup(link, "html.parser"))
     context["body"] = str(body)

@@ -38,5 +38,7 @@
     keyboardCondition: (event) => !(event.key in STEPS) && !(event.key === " " && inUse(event)),
     plugins: [RevealNotes],
   });
+  // Printing does not wait for the fonts of slides that were never shown.
+  for (const font of document.fonts) if (font.family.includes("MJX")) font.load();
   Reveal.on("slidechanged", () => document.activeElement.blur());
 })();
