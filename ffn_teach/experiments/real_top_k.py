@@ -10,9 +10,9 @@ import numpy as np
 from ffn_teach.experiments.support.real_model import provenance, readable
 from ffn_teach.lab import Subject, load_pretrained, load_subject, load_tokenizer
 from ffn_teach.lab.pretrained.windows import hide_spans
-from ffn_teach.lab.subject import SPANS
 from ffn_teach.probes import activation_stats
 from ffn_teach.probes.activations import DEFINITIONS
+from ffn_teach.probes.batches import has_encoder
 
 MAX_WORKERS = 1
 SETTINGS = {
@@ -53,7 +53,7 @@ def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     subject = load_subject(module, tokenizer=tokenizer, seed=seed)
     texts = dict(list(readable(tokenizer).items())[: settings["passages"]])
     batches: list[Any] = list(texts.values())
-    if subject.measure == SPANS:
+    if has_encoder(module):
         batches = [hide_spans(ids, tokenizer, seed) for ids in batches]
     each = [replace(subject, batches=[batch]) for batch in batches]
     negatives = [one.cost(lambda: without_negatives(subject)) for one in each]

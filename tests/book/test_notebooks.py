@@ -168,7 +168,7 @@ def test_surgery_on_a_real_model_and_a_file(hub, tmp_path):
     notebook = read_notebook("surgery")
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     start = next(n for n, cell in enumerate(code) if "parameters" in str(cell.metadata))
-    report = "print(*(abs(loss - whole) < 1e-4 for loss in yours.values()))"
+    report = "print(*(abs(loss - whole) < 1e-4 for loss, _ in yours.values()))"
     notebook.cells = [
         *code[:3],
         next(cell for cell in code if "def low_rank" in cell.source),
