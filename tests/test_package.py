@@ -56,6 +56,7 @@ def test_imports_run_one_way(part):
             assert not f"{name}.".startswith(tuple(others)), f"{file} imports {name}"
 
 
+@pytest.mark.slow
 def test_the_core_needs_no_extra():
     script = """
 import sys
@@ -102,6 +103,7 @@ def test_the_layers_use_no_private_name_of_torch():
         )
 
 
+@pytest.mark.slow
 def test_the_package_outlives_a_private_name_of_torch():
     script = """
 import torch

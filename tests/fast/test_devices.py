@@ -62,6 +62,7 @@ def backend(device):
 
 
 @pytest.mark.parametrize("name", ["plain", "swiglu", "sparse", "dynamic", "moe"])
+@pytest.mark.slow
 def test_compiles_to_the_same_function(device, name):
     layer = LAYERS[name][0](16, 32).to(device).eval()
     twin = copy.deepcopy(layer)
@@ -74,6 +75,7 @@ def test_compiles_to_the_same_function(device, name):
         assert_close(ours.grad, theirs.grad, 1e-4)
 
 
+@pytest.mark.slow
 def test_grouped_compiles_to_one_graph(device):
     grouped_dtype(device)
     layer = GroupedMoE(ft.MoELayer(16, 32)).to(device, torch.bfloat16).eval()
@@ -82,6 +84,7 @@ def test_grouped_compiles_to_one_graph(device):
     assert_close(compiled(x), layer(x), 0.03)
 
 
+@pytest.mark.slow
 def test_a_compiled_moe_in_bfloat16_still_routes_in_float32(device):
     layer = ft.MoELayer(16, 32, 4).to(device, torch.bfloat16).eval()
     compiled = torch.compile(layer, backend=backend(device))
@@ -106,6 +109,7 @@ def test_a_compiled_moe_reports_its_routing_on_every_step(device):
         assert routings.balance_loss().requires_grad
 
 
+@pytest.mark.slow
 def test_a_compiled_dynamic_layer_reports_its_widths():
     model = torch.nn.Sequential(ft.DynamicFFN(4, 8, 2))
     compiled, x = torch.compile(model, backend="aot_eager"), torch.randn(3, 4)

@@ -100,6 +100,7 @@ def test_a_bias_in_16_bits_gets_the_gradient_of_every_token(device, dispatch):
 
 @pytest.mark.parametrize("experts", [1023, 1024])
 @pytest.mark.parametrize("expert", [ft.GLUFeedForward, ft.GPTFeedForward])
+@pytest.mark.slow
 def test_more_experts_than_the_grouped_multiply_takes(device, experts, expert):
     layer = ft.MoELayer(8, 8, experts, expert=expert).to(device, torch.bfloat16).eval()
     x = torch.randn(50, 8).to(device, torch.bfloat16)

@@ -84,6 +84,7 @@ def test_the_text_half_of_a_multimodal_model():
     assert tokens == [4, 4, 1, 15, 15]  # the text's mask is not laid over the patches
 
 
+@pytest.mark.slow
 def test_a_model_that_was_compiled_and_run():
     model = TinyTransformer(9, d_model=8, n_layers=1).eval()
     compiled, ids = torch.compile(model, backend="eager"), torch.randint(9, (2, 5))
@@ -145,6 +146,7 @@ def test_labels_are_not_taken_for_a_mask():
     assert probes.expert_load(layer, {"x": x, "mask": labels})[0].tokens == 10
 
 
+@pytest.mark.slow
 def test_the_probes_import_without_torchs_private_names():
     script = """
 import sys, torch, torch.utils.flop_counter
