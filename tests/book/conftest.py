@@ -16,6 +16,15 @@ from tests.helpers import missing
 expect.set_options(timeout=PATIENCE)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """make test opens each page once. All other work in a browser is make test-all's."""
+    for item in items:
+        in_a_browser = "browser" in getattr(item, "fixturenames", [])
+        if in_a_browser and item.path.name != "test_pages.py":
+            item.add_marker(pytest.mark.extra)
+
+
 @pytest.fixture(scope="package")
 def playwright():
     with sync_playwright() as started:
