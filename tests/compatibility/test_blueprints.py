@@ -9,44 +9,30 @@ import torch
 import transformers
 
 from ffn_teach import lab
-from ffn_teach.probes import find_ffns
+from tests.compatibility.checks import assert_whole
 from tests.compatibility.write_blueprints import FILES, FOLDERS
 from tests.compatibility.write_models import logits
-from tests.helpers import assert_close
 
 FOLDER = Path(__file__).with_name("commit-6f0b77f")
 EXPECTED = torch.load(FOLDER / "expected.pt")
 
 
-def assert_whole(model, name):
-    wanted = EXPECTED[name]
-    assert [(site.kind, site.d_ff) for site in find_ffns(model)] == wanted["ffns"]
-    assert_close(logits(model), wanted["logits"])
-    # Tied weights count once, so this also holds them tied.
-    assert sum(p.numel() for p in model.parameters()) == wanted["parameters"]
-    assert not any(part.training for part in model.modules())
-    if name.startswith("small"):
-        assert "".join(model.characters()) == "ab é\n"
-    elif model.can_generate():
-        assert model.generation_config.max_new_tokens == 7
-
-
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_opens_whole_and_can_be_saved_again(name, tmp_path):
     old = lab.load_model(FOLDER / f"{name}.pt")
-    assert_whole(old, name)
+    assert_whole(old, name, EXPECTED)
     lab.save_model(old, tmp_path / "again.pt")
-    assert_whole(lab.load_model(tmp_path / "again.pt"), name)
+    assert_whole(lab.load_model(tmp_path / "again.pt"), name, EXPECTED)
 
 
 @pytest.mark.filterwarnings("ignore:no stock config")
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_folder_opens_whole_with_our_loaders_alone(name, tmp_path):
-    assert_whole(lab.load_model(FOLDER / name), name)
+    assert_whole(lab.load_model(FOLDER / name), name, EXPECTED)
     old = lab.load_pretrained(FOLDER / name, "cpu")
-    assert_whole(old, name)
+    assert_whole(old, name, EXPECTED)
     old.save_pretrained(tmp_path)
-    assert_whole(lab.load_pretrained(tmp_path, "cpu"), name)
+    assert_whole(lab.load_pretrained(tmp_path, "cpu"), name, EXPECTED)
     with pytest.raises(ValueError, match="edited FFNs"):
         transformers.AutoModel.from_pretrained(FOLDER / name)
 

@@ -8,9 +8,8 @@ import pytest
 import torch
 
 from ffn_teach import lab
-from ffn_teach.probes import find_ffns
+from tests.compatibility.checks import assert_whole
 from tests.compatibility.write_models import NAMES, logits
-from tests.helpers import assert_close
 
 FOLDER = Path(__file__).with_name("commit-3558bee")
 EXPECTED = torch.load(FOLDER / "expected.pt")
@@ -19,18 +18,10 @@ FIELDS = ["rates", "parameters", "flops", "widths", "runs", "trivial_loss", "fla
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_saved_model_opens_whole_and_can_be_saved_again(name, tmp_path):
-    old, wanted = lab.load_model(FOLDER / f"{name}.pt"), EXPECTED[name]
-    assert [(site.kind, site.d_ff) for site in find_ffns(old)] == wanted["ffns"]
+    old = lab.load_model(FOLDER / f"{name}.pt")
     lab.save_model(old, tmp_path / "again.pt")
     for model in [old, lab.load_model(tmp_path / "again.pt")]:
-        assert_close(logits(model), wanted["logits"])
-        # Tied weights count once, so this also holds them tied.
-        assert sum(p.numel() for p in model.parameters()) == wanted["parameters"]
-        assert not any(part.training for part in model.modules())
-        if name.startswith("small"):
-            assert "".join(model.characters()) == "ab é\n"
-        elif model.can_generate():
-            assert model.generation_config.max_new_tokens == 7
+        assert_whole(model, name, EXPECTED)
 
 
 @pytest.mark.parametrize("name", ["small-upcycled", "llama-upcycled", "t5-upcycled"])
