@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ffn_teach.experiments.support.speed import forward
 from ffn_teach.fast import by_fusing, half_dtype, race, skip_zeros
 from ffn_teach.layers import (
     GLUFeedForward,
@@ -20,11 +21,6 @@ from ffn_teach.layers import (
 MAX_WORKERS = 1
 SETTINGS: dict[str, Any] = {"d_model": 512, "rounds": 15, "grid": {}, "seeds": [0]}
 LARGE = {"d_model": 2048}
-
-
-@torch.no_grad()
-def forward(layer: nn.Module, x: Tensor) -> Tensor:
-    return layer(x)
 
 
 def step(layer: nn.Module, x: Tensor) -> None:
