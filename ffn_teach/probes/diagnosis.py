@@ -65,7 +65,8 @@ def diagnose(module: nn.Module, d_model: int | None = None) -> Diagnosis:
         raise ValueError("module is on the meta device, so it has no weights to run")
 
     def fresh() -> nn.Module:
-        layer = copy_without_hooks(module, {}).to("cpu", torch.float32)
+        layer = copy_without_hooks(module).to("cpu", torch.float32)
+        layer.eval()  # some models' own eval() returns nothing
         for part in layer.modules():
             if isinstance(part, MoELayer):
                 part.capacity_factor = None
@@ -149,7 +150,7 @@ def _later_tokens(layer: nn.Module, x: Tensor) -> str | None:
 
 def _gradients(layer: nn.Module, x: Tensor) -> str | None:
     """A weight may act in training alone, as a noisy router's does."""
-    problem = _gradient_flow(copy_without_hooks(layer, {}), x)
+    problem = _gradient_flow(copy_without_hooks(layer), x)
     torch.default_generator.manual_seed(0)
     return problem and _gradient_flow(layer.train(), x)
 

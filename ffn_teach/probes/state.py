@@ -5,13 +5,15 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.prune import BasePruningMethod
 from torch.overrides import TorchFunctionMode
 
+Kind = TypeVar("Kind", bound=nn.Module)
+WRAPPERS = ["_hf_hook", "_old_forward", "_original_forward"]  # accelerate's, of forward
 _LOCK = threading.Lock()
 _OPEN: list[tuple[int, set[nn.Module]]] = []  # each open probe's thread and modules
 _SETTINGS = ExitStack()  # torch's are global, so the last probe to end restores them
@@ -103,41 +105,29 @@ def during(
         yield
 
 
-def copy_without_hooks(module: nn.Module, swaps: dict[int, Any]) -> nn.Module:
-    """A deep copy in eval mode, with ``swaps[id(part)]`` in place of each part."""
+def copy_without_hooks(module: Kind, swaps: dict[int, Any] | None = None) -> Kind:
+    """A deep copy, with ``swaps[id(part)]`` in place of each such part."""
     made: dict[int, Any] = {}
     for part in module.modules():
-        for name, value in list(vars(part).items()):
+        for name, value in vars(part).items():
             if name.startswith(("_forward_", "_backward_")) and isinstance(value, dict):
                 # Pruning's hook is part of what the module computes.
                 hooks = [*value.items()]
                 kept = [(k, h) for k, h in hooks if isinstance(h, BasePruningMethod)]
                 made[id(value)] = type(value)(kept)
-            elif name == "_hf_hook":  # accelerate's, which fetches offloaded weights
-                made[id(value)] = type(value)()
+            elif name in WRAPPERS:
+                made[id(value)] = None
             elif name != "_parameters":  # deepcopy refuses a tensor with a graph
                 graphs = (each for each in tensors_in(value) if not each.is_leaf)
                 made |= {id(each): each.detach().clone() for each in graphs}
-    twin = copy.deepcopy(module, made | swaps)
-    for part in twin.modules():  # or transformers would not put its own hooks back
-        vars(part).pop("_output_capturing_hooks_installed", None)
-    twin.eval()  # some models' own eval() returns nothing
+    twin = copy.deepcopy(module, made | (swaps or {}))
+    for state in map(vars, twin.modules()):
+        for name in [*WRAPPERS, "forward"] if state.keys() & WRAPPERS else ():
+            state.pop(name, None)
+        state.pop(
+            "_output_capturing_hooks_installed", None
+        )  # so transformers renews them
     return twin
-
-
-def call_with(
-    module: nn.Module, swaps: dict[Tensor, Tensor], args: tuple, kwargs: dict
-) -> None:
-    """Call a module with ``swaps[tensor]`` in place of each such parameter or buffer."""
-    named = {
-        name: swaps[tensor]
-        for path, part in module.named_modules()
-        for own in [part.named_parameters, part.named_buffers]
-        for name, tensor in own(path, recurse=False)
-        if tensor in swaps
-    }
-    # Left to tie them, torch swaps a shared module's twice, and never swaps them back.
-    torch.func.functional_call(module, named, args, kwargs, tie_weights=False)
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

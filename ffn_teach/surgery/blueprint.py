@@ -15,7 +15,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedModel
 
 Content = dict[str, Any]  # what a file holds, or a config's fields
-Kind = TypeVar("Kind", bound=nn.Module)
 FORMAT = "blueprint 1"
 OURS = re.compile(
     r"(ffn_teach\.(layers|fast|surgery)|torch\.nn\.modules)(\.[A-Za-z]\w*)+"
@@ -55,7 +54,11 @@ def draw_up(model: nn.Module, base: str, skeleton: nn.Module) -> Content:
     ``base`` is the settings as JSON, and ``skeleton`` what they build. It is used up.
     """
     tensors, parts = real_tensors_of(model), dict(_strangers(model, skeleton))
-    twins = bare_copy(nn.ModuleList(parts.values()), stand_ins(tensors.values()))
+    twins = copy_without_hooks(
+        nn.ModuleList(parts.values()), stand_ins(tensors.values())
+    )
+    for state in map(vars, twins.modules()):  # NumPy's numbers would not be unpickled
+        state |= {k: v.item() for k, v in state.items() if isinstance(v, np.generic)}
     content = {
         "model_format": FORMAT,
         "base": base,
@@ -134,17 +137,6 @@ def like(tensor: Tensor, values: Tensor) -> Tensor:
 def stand_ins(tensors: Iterable[Tensor]) -> dict[int, Tensor]:
     """For each tensor's id, its shape without its numbers."""
     return {id(each): like(each, each.detach().to("meta")) for each in tensors}
-
-
-def bare_copy(module: Kind, swaps: dict[int, Tensor]) -> Kind:
-    """A copy without hooks, or what accelerate wraps around a ``forward``."""
-    twin = copy_without_hooks(module, swaps)
-    for state in map(vars, twin.modules()):
-        wraps = {"_hf_hook", "_old_forward", "_original_forward"} & state.keys()
-        for name in [*wraps, "forward"] if wraps else ():
-            state.pop(name, None)
-        state |= {k: v.item() for k, v in state.items() if isinstance(v, np.generic)}
-    return cast(Kind, twin)
 
 
 def as_json(settings: Content) -> str:

@@ -111,7 +111,7 @@ def prune(layer: nn.Module, keep: Iterable[int] | Tensor) -> nn.Module:
     site = _site_of(layer)
     units = torch.tensor(_unit_numbers(keep, site.d_ff), device="cpu")
     ours = joining.is_ours(site)
-    new = copy_of(layer) if ours else extract(site).train(layer.training)
+    new = copy_without_hooks(layer) if ours else extract(site).train(layer.training)
     changes: Changes = {(new, "d_ff"): len(units)} if site.kind == "moe" else {}
     for layout in layouts_of(_site_of(new)):
         changes |= layout.cut(units)
@@ -140,7 +140,7 @@ def upcycle(layer: nn.Module, num_experts: int, top_k: int) -> layers.MoELayer:
         site.d_ff,
         num_experts,
         top_k,
-        expert=lambda *_: copy_of(layer),
+        expert=lambda *_: copy_without_hooks(layer),
         renormalize=True,
         router_bias=False,
     )
@@ -186,14 +186,6 @@ def as_ours(ffn: nn.Module) -> Site:
     return _site_of(extract(site).train(ffn.training))
 
 
-def copy_of(layer: nn.Module) -> nn.Module:
-    """A deep copy without hooks, with each module in its old mode."""
-    twin = copy_without_hooks(layer, {})
-    for old, new in zip(layer.modules(), twin.modules(), strict=True):
-        new.training = old.training
-    return twin
-
-
 def _unit_numbers(keep: Iterable[int] | Tensor, d_ff: int) -> list[int]:
     allowed = f"a list of unit numbers from 0 to {d_ff - 1}"
     listed = keep.tolist() if hasattr(keep, "tolist") else keep
@@ -227,11 +219,11 @@ def _check_fits(layer: nn.Module, site: Site, like: Tensor) -> None:
     if like.is_meta:
         twin = cpu_copy(layer, {})
     else:
-        twin, x = copy_without_hooks(layer, {}).to(like.device, like.dtype), x.to(like)
+        twin, x = copy_without_hooks(layer).to(like.device, like.dtype), x.to(like)
     problem = f"layer must map (..., {site.d_model}) to the same shape. On {wanted} it"
     try:
         with torch.no_grad():
-            y = twin(x)
+            y = twin.eval()(x)
     except Exception as error:  # it is someone else's code
         raise ValueError(f"{problem} raised: {error}") from error
     got = tuple(y.shape) if isinstance(y, Tensor) else type(y)

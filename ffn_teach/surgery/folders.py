@@ -18,6 +18,7 @@ from torch import Tensor
 from torch import distributed as ranks
 
 from ffn_teach._guard import is_edited
+from ffn_teach.probes.state import copy_without_hooks
 from ffn_teach.surgery import blueprint, configs, switching
 from ffn_teach.surgery.blueprint import Content
 from ffn_teach.surgery.export import NO_CONFIG, export, take_back
@@ -60,7 +61,7 @@ def save_pretrained(
         swaps = {
             id(t): blueprint.like(t, given[k]) for k, t in held.items() if k in given
         }
-        model = blueprint.bare_copy(model, blueprint.same_tensors(model) | swaps)
+        model = copy_without_hooks(model, blueprint.same_tensors(model) | swaps)
         try:
             stock = export(model)
         except ValueError as error:

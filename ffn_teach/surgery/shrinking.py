@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 from ffn_teach._checks import check_integer, is_number, require
 from ffn_teach.layers.compact import FactoredLinear
-from ffn_teach.surgery.edits import as_ours, copy_of, prune
+from ffn_teach.probes.state import copy_without_hooks
+from ffn_teach.surgery.edits import as_ours, prune
 
 
 def by_activation(ffn: nn.Module, squares: Tensor) -> Tensor:
@@ -83,7 +84,7 @@ def quantise(layer: nn.Module, bits: int, group: int | None = None) -> nn.Module
     check_integer("bits", bits, 2, 16)
     if group is not None:
         check_integer("group", group, 1)
-    new, matrices = copy_of(layer), {}
+    new, matrices = copy_without_hooks(layer), {}
     for part in new.modules():
         # GPT-2's maps, gpt-oss's experts and convolutions keep the inputs last but one.
         turned = hasattr(part, "nx") or getattr(part, "is_transposed", False)

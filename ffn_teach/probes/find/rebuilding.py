@@ -42,7 +42,7 @@ def extract(site: Site) -> nn.Module:
         )
         for p in view.parameters()
     }
-    layer = copy_without_hooks(view, copies)
+    layer = copy_without_hooks(view, copies).eval()
     # In half precision, T5 keeps w_2 alone in float32.
     dtype = reduce(torch.promote_types, (p.dtype for p in site.parameters))
     return layer if view is site.module else layer.to(site.parameters[0].device, dtype)
