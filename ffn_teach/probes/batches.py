@@ -30,7 +30,8 @@ class Texts(NamedTuple):
 
 def texts_at(padding: Padding, tokens: torch.Size) -> Texts:
     """The texts in the tokens that a layer is working on now."""
-    real, turned = padding.read(tokens)
+    real = padding.read(tokens)
+    turned = padding.turned(tokens, real)
     if real is None:
         real = torch.ones(tokens or 1, dtype=torch.bool, device="cpu")
         real = real.movedim(0, -1) if turned else real
@@ -86,7 +87,7 @@ class Feed:
         masks: list[Tensor | None] = [None]
 
         def note(_: nn.Module, __: tuple, output: Any) -> None:
-            masks.append(self.padding.read(next(tensors_in(output)).shape[:-1]).real)
+            masks.append(self.padding.read(next(tensors_in(output)).shape[:-1]))
 
         with site.module.register_forward_hook(note):
             return self.run(), masks[-1]

@@ -11,7 +11,7 @@ from ffn_teach._checks import check_sizes, require
 from ffn_teach.layers import MoELayer
 from ffn_teach.probes.find import find_ffns
 from ffn_teach.probes.find.dry_run import noise, same
-from ffn_teach.probes.find.parts import stated_shape
+from ffn_teach.probes.parts import stated_shape
 from ffn_teach.probes.site import first_few
 from ffn_teach.probes.state import copy_without_hooks, experts_in_turn, first_tensor
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ffn_teach.probes.find.parts import features_last
+from ffn_teach.probes.parts import features_last
 from ffn_teach.probes.site import UNCALLED, Site, title
 from ffn_teach.probes.state import Overhear, during, experts_in_turn
 

@@ -108,10 +108,8 @@ def set_unit(
         changed = hidden.reshape(-1, site.d_ff).clone()
         rows: Tensor | slice = slice(None)
         if position is not None:
-            tokens = (inputs.pop() if hidden.ndim == 2 and inputs else hidden).shape[
-                :-1
-            ]
-            texts = texts_at(padding, tokens)
+            tokens = inputs.pop() if hidden.ndim == 2 and inputs else hidden
+            texts = texts_at(padding, tokens.shape[:-1])
             texts.check_order()
             length = texts.real.shape[1]
             check_integer("position", position, -length, length - 1)
@@ -127,6 +125,6 @@ def set_unit(
         following = ExitStack()
         yield following
         yield during(site.module, note_input)
-        yield edit_dense(site, partial(hold, Padding(site.origin.model, following)))
+        yield edit_dense(site, partial(hold, Padding(site.origin, following)))
 
     return Change("set_unit", hooks)

@@ -1,5 +1,6 @@
 """What the finder hands to every other probe: an FFN, and where its parts lie."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from torch import nn
 
 from ffn_teach._checks import require
 from ffn_teach.layers.activations import Activation
+from ffn_teach.probes.parts import norms_in
 
 UNCALLED = (
     "never calls {0} as a module, so no hook sees it. Where it multiplies by that "
@@ -45,22 +47,6 @@ class Mixture(NamedTuple):
         return tuple(map(child_of, [self.path, self.router, *self.stacks]))
 
 
-class Origin:
-    """The model that a site was found in, and every path of each of its modules."""
-
-    def __init__(self, model: nn.Module) -> None:
-        self.model = model
-        self.paths: dict[nn.Module, list[str]] = {}
-        for path, part in model.named_modules(remove_duplicate=False):
-            self.paths.setdefault(part, []).append(path)
-
-    def still_holds(self, part: nn.Module) -> bool:
-        try:
-            return all(self.model.get_submodule(p) is part for p in self.paths[part])
-        except AttributeError:  # there is no such path any more
-            return False
-
-
 @dataclass(frozen=True, eq=False)
 class Site:
     """One FFN in a model, as :func:`find_ffns` returns it.
@@ -87,19 +73,11 @@ class Site:
     module: nn.Module = field(repr=False)
     parameters: tuple[nn.Parameter, ...] = field(repr=False)
     parts: Maps | Mixture = field(repr=False)
-    origin: Origin = field(repr=False)
+    origin: nn.Module = field(repr=False)  # the model that it was found in
+    paths: list[str] = field(repr=False)  # wherever that holds its module
+    shapes: dict[str, torch.Size] = field(repr=False)  # of its weights, as they were
     num_experts: int = 1
     top_k: int = 1
-    # The parameters in the experts that a token skips.
-    _unused: int | None = field(default=0, repr=False)
-    # Each weight as it was found, with its shape, by its path.
-    _found: dict[str, tuple[nn.Parameter, torch.Size]] = field(
-        default_factory=dict, repr=False
-    )
-
-    def __post_init__(self) -> None:
-        for path, weight in weights_of(self.module, self.parts).items():
-            self._found[path] = weight, weight.shape
 
     @property
     def n_params(self) -> int:
@@ -113,12 +91,19 @@ class Site:
         Raises:
             ValueError: If the experts differ in size, so that no one number is right.
         """
-        if self._unused is None:
+        if self.top_k == self.num_experts:
+            return self.n_params
+        experts, routed = self.mixture.experts, self.routed
+        if len({each.n_params for each in experts}) > 1:
             raise ValueError(
                 f"the experts of {title(self)} differ in size, so how many parameters "
                 f"a token uses depends on the token"
             )
-        return self.n_params - self._unused
+        used = routed * self.top_k // self.num_experts
+        if len(experts) == self.num_experts:  # they may share weights
+            chosen = {p for each in experts[: self.top_k] for p in each.parameters}
+            used = sum(p.numel() for p in chosen)
+        return self.n_params - routed + used
 
     # These are for the package itself. With no docstring, the API page omits them.
     @property
@@ -137,6 +122,11 @@ class Site:
         return self.parts
 
     @property
+    def routed(self) -> int:  # the parameters in all of a mixture's routed experts
+        holders = {self.mixture.path, *map(child_of, self.mixture.stacks)}
+        return sum(s.numel() for k, s in self.shapes.items() if child_of(k) in holders)
+
+    @property
     def ups(self) -> list[nn.Module]:
         return [self.module.get_submodule(path) for path in self.maps.ups]
 
@@ -146,13 +136,18 @@ class Site:
 
 
 def weights_of(module: nn.Module, parts: Maps | Mixture) -> dict[str, nn.Parameter]:
-    """An FFN's parameters by their paths, without those of a block around it."""
+    """An FFN's parameters by their paths, without norms' or those of a block around it."""
     starts = tuple(f"{path}." for path in parts.paths)
+    in_norms = {weight for norm in norms_in(module) for weight in norm.parameters()}
     return {
         path: weight
         for path, weight in module.named_parameters()
-        if parts.alone or f"{path}.".startswith(starts)
+        if (parts.alone or f"{path}.".startswith(starts)) and weight not in in_norms
     }
+
+
+def shapes_of(weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {path: weight.shape for path, weight in weights.items()}
 
 
 def check_current(site: Site, model: nn.Module | None = None) -> None:
@@ -166,7 +161,7 @@ def check_current(site: Site, model: nn.Module | None = None) -> None:
             f"the site {title(site)!r} is out of date: its FFN has been replaced or "
             f"changed since it was found. Call find_ffns(model) again."
         )
-    homes = site.origin.model, site.module  # the first is met at once, even if wrapped
+    homes = site.origin, site.module  # the first is met at once, even if wrapped
     if model is not None and not any(part in homes for part in model.modules()):
         raise ValueError(f"the site {title(site)!r} belongs to another model")
 
@@ -174,13 +169,12 @@ def check_current(site: Site, model: nn.Module | None = None) -> None:
 def is_current(site: Site) -> bool:
     """Whether its module is where it was, with the same weights in the same shapes."""
     now = weights_of(site.module, site.parts)
-    if now.keys() != site._found.keys() or not site.origin.still_holds(site.module):
+    held = {p for p in site.parameters if not p.is_meta}  # offloading makes them anew
+    try:
+        there = all(site.origin.get_submodule(p) is site.module for p in site.paths)
+    except AttributeError:  # there is no such path any more
         return False
-    for path, (old, shape) in site._found.items():
-        offloaded = old.is_meta and now[path].is_meta  # then each pass makes a new one
-        if now[path].shape != shape or not (now[path] is old or offloaded):
-            return False
-    return True
+    return there and shapes_of(now) == site.shapes and held.issubset(now.values())
 
 
 def child_of(path: str) -> str:

@@ -12,10 +12,10 @@ from ffn_teach.layers.mechanics.padding import UNTURNED
 from ffn_teach.probes.batches import Batches, Feed, has_encoder
 from ffn_teach.probes.find import find_ffns
 from ffn_teach.probes.find.dry_run import try_run
-from ffn_teach.probes.find.parts import norms_in
 from ffn_teach.probes.find.rebuilding import extract
 from ffn_teach.probes.hidden import Seen, watch
 from ffn_teach.probes.hooks import edit_dense
+from ffn_teach.probes.parts import norms_in
 from ffn_teach.probes.site import Site, check_current
 from ffn_teach.probes.state import first_tensor, observing
 

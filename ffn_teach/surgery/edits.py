@@ -1,11 +1,9 @@
 """The edits: replace, remove, prune and upcycle."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import islice
-from numbers import Integral
 
 import torch
 from torch import Tensor, nn
@@ -44,9 +42,9 @@ def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
         layer = joining.Adapter(layer, 0, flat=False)
         layer.casts = True
     swaps = {
-        path: new
-        for old, new in joining.fittings(model, site, layer).items()
-        for path in joining.paths_to(model, site, old)
+        f"{path}.{part}".strip("."): new
+        for part, new in joining.fittings(model, site, layer).items()
+        for path in joining.paths_to(model, site)
     }
     above = {part for path in swaps for part in joining.holders(model, path)}
     if above & set(layer.modules()):
@@ -191,21 +189,13 @@ def _unit_numbers(keep: Iterable[int] | Tensor, d_ff: int) -> list[int]:
     listed = keep.tolist() if hasattr(keep, "tolist") else keep
     usable = isinstance(listed, Iterable) and not isinstance(listed, str | bytes | dict)
     require(usable, "keep", keep, allowed)
-    units = [
-        u.tolist() if hasattr(u, "tolist") else u for u in islice(listed, d_ff + 1)
-    ]
-    require(bool(units), "keep", keep, f"{allowed}, with at least one in it")
+    units = [u.item() if isinstance(u, Tensor) else u for u in islice(listed, d_ff + 1)]
     for unit in units:
-        if isinstance(unit, bool):
-            raise ValueError(
-                f"keep must be {allowed}, got True and False. For the numbers of a "
-                f"mask, write torch.as_tensor(mask).nonzero()[:, 0]"
-            )
-        if not (isinstance(unit, Integral) and 0 <= int(unit) < d_ff):
-            raise ValueError(f"keep must be {allowed}, got {unit!r:.50} in it")
-    (unit, times), *_ = Counter(units).most_common(1)
-    if times > 1:
-        raise ValueError(f"keep must name each unit once, got {unit} more than once")
+        mask = "numbers. For a mask's, write torch.as_tensor(mask).nonzero()[:, 0]"
+        require(not isinstance(unit, bool), "keep", keep, mask)
+        check_integer("each of keep", unit, 0, d_ff - 1)
+    allowed = f"{allowed}, with at least one in it and none twice"
+    require(0 < len(units) == len(set(units)), "keep", keep, allowed)
     return units
 
 

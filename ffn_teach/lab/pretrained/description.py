@@ -23,15 +23,8 @@ ACTIVATIONS = {
     "relu": "ReLU",
 }
 OF_FFNS = ["layers", "moe_layers", "d_model", "d_ff", "dense_d_ff", "gated", "experts"]
-OF_FFNS += [
-    "activation",
-    "top_k",
-    "shared",
-    "router",
-    "active",
-    "in_ffns",
-    "in_experts",
-]
+OF_FFNS += ["activation", "top_k", "shared", "router"]
+OF_FFNS += ["active", "in_ffns", "in_experts"]
 
 
 def describe_architecture(
@@ -119,7 +112,8 @@ def describe(model: Any, sites: list[Site], unread: list[str]) -> dict[str, Any]
 def _of_ffns(sites: list[Site], config: Any, parameters: int) -> dict[str, Any]:
     mixtures = [site for site in sites if site.kind == "moe"]
     main = max(reversed(sites), key=lambda site: site.n_params)
-    expert, moe = _one_expert(main), main.kind == "moe"
+    moe = main.kind == "moe"
+    expert = main.routed // main.num_experts if moe else main.n_params
     shared = sum(each.n_params for each in main.mixture.shared) if moe else 0
     return {
         "layers": len(sites),
@@ -135,20 +129,8 @@ def _of_ffns(sites: list[Site], config: Any, parameters: int) -> dict[str, Any]:
         "router": _router(main, config) if moe else "",
         "active": parameters - sum(s.n_params - s.active_params for s in sites),
         "in_ffns": sum(site.n_params for site in sites),
-        "in_experts": sum(site.num_experts * _one_expert(site) for site in mixtures),
+        "in_experts": sum(site.routed for site in mixtures),
     }
-
-
-def _one_expert(site: Site) -> int:
-    """The parameters of a routed expert, or of a whole dense FFN."""
-    if site.kind != "moe":
-        return site.n_params
-    if site.mixture.experts:
-        return site.mixture.experts[0].n_params
-    # A stack of matrices may have a stack of biases beside it, named after it.
-    held, stacks = site.module.named_parameters(), site.mixture.stacks
-    in_stacks = sum(each.numel() for name, each in held if name.startswith(stacks))
-    return in_stacks // site.num_experts
 
 
 def _activation(site: Site, config: Any) -> str:

@@ -40,10 +40,8 @@ class SharedMaker:
         return ffn
 
     def __reduce__(self) -> tuple:
-        return SharedMaker, (
-            self.make,
-            self.parts,
-        )  # a copy starts with nothing to share
+        """A copy starts with nothing to share."""
+        return SharedMaker, (self.make, self.parts)
 
 
 def make_ffns(

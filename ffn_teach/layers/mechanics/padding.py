@@ -15,13 +15,15 @@ from torch import Tensor, nn
 
 from ffn_teach.layers.mechanics.base import MoEBase
 
-EITHER_WAY = [
-    "padding_mask",
-    "mask",
-]  # some code marks the real tokens, and some the rest
+# Some code marks the real tokens with these, and some the rest.
+EITHER_WAY = ["padding_mask", "mask"]
 MASKS = ["src_key_padding_mask", "tgt_key_padding_mask", "key_padding_mask"]
 MASKS += ["attention_mask", *EITHER_WAY]
 DECODER_MASKS = ["tgt_key_padding_mask", "decoder_attention_mask", "labels"]
+UNTURNED = (
+    "the model's attention has the length first, and with as many texts as tokens its "
+    "FFN's could be (batch, length) or (length, batch). Give one text more, or one fewer."
+)
 TORCH_LAYERS = nn.TransformerEncoderLayer, nn.TransformerDecoderLayer
 ADVICE = (
     "Give a probe's batch an attention_mask with 1 for each real token, or give each "
@@ -33,13 +35,6 @@ class Mask(NamedTuple):
     name: str
     values: Tensor
     sure: bool  # torch or transformers says what it means, or it was given to a probe
-
-
-class Layout(NamedTuple):
-    """How a layer's tokens lie."""
-
-    real: Tensor | None  # (batch, length); None if no mask is for them
-    turned: bool | None  # whether the layer has the length first; None if in doubt
 
 
 class Padding:
@@ -77,13 +72,15 @@ class Padding:
 
     def real_tokens(self, x: Tensor) -> Tensor | None:
         """True for each real token of ``x``, flattened. ``None`` if no mask is for it."""
-        real, turned = (None, None) if x.is_nested else self.read(x.shape[:-1])
-        if real is None:
+        real = None if x.is_nested else self.read(x.shape[:-1])
+        if real is None or real.all():
             return None
-        return (real.T if turned else real).flatten().to(x.device)
+        return (
+            (real.T if self.turned(x.shape[:-1], real) else real).flatten().to(x.device)
+        )
 
-    def read(self, tokens: torch.Size) -> Layout:
-        """The layout of the tokens that a layer is working on now."""
+    def read(self, tokens: torch.Size) -> Tensor | None:
+        """``(batch, length)``, true for the real ones of the tokens that a layer has now."""
         misfit, count = "", tokens.numel()
         for mask in sorted(self._masks(), key=lambda mask: not mask.sure):
             real = _real_in(_filled(mask, count) if self._has_cache() else mask, tokens)
@@ -92,10 +89,7 @@ class Padding:
             if self._has_cache():  # then the mask covers the past tokens too
                 real = real[:, -(count // len(real)) :]
             if real.numel() == count:
-                turned = self._turned(tokens, real.shape)
-                if turned is None and not real.equal(real.T):
-                    raise ValueError(f"{UNTURNED} Or give each MoELayer its own mask.")
-                return Layout(real, turned)
+                return real
             if count != len(real) and not real.all():  # a row for each text is pooled
                 misfit = f"{mask.name} has shape {tuple(mask.values.shape)}"
         if misfit:
@@ -103,7 +97,7 @@ class Padding:
                 f"the padding mask {misfit}, which does not fit a layer's "
                 f"{tuple(tokens)} tokens. Give texts of one length. {ADVICE}."
             )
-        return Layout(None, self._turned(tokens, self.attended))
+        return None
 
     def _masks(self) -> Iterator[Mask]:
         """The masks of the calls around the layer, from the inside out."""
@@ -135,7 +129,9 @@ class Padding:
         names = [name for given in self.calls.values() for name in given]
         return any(name.startswith(("past_", "cache", "kv_cache")) for name in names)
 
-    def _turned(self, tokens: torch.Size, shown: torch.Size | None) -> bool | None:
+    def turned(self, tokens: torch.Size, real: Tensor | None) -> bool | None:
+        """Whether the layer has the length first; ``None`` if that is in doubt."""
+        shown = self.attended if real is None else real.shape
         if len(tokens) == 2 and shown is not None and shown[0] != shown[1]:
             return tokens == shown[::-1]
         for part in reversed(self.calls):
@@ -143,13 +139,10 @@ class Padding:
                 return not part.self_attn.batch_first
             if type(part).__name__.startswith("XLNet"):
                 return True
-        return None if tokens == self.attended and tokens[0] > 1 else False
-
-
-UNTURNED = (
-    "the model's attention has the length first, and with as many texts as tokens its "
-    "FFN's could be (batch, length) or (length, batch). Give one text more, or one fewer."
-)
+        square = tokens == self.attended and tokens[0] > 1
+        if square and real is not None and not real.equal(real.T):
+            raise ValueError(f"{UNTURNED} Or give each MoELayer its own mask.")
+        return None if square else False
 
 
 def _uncompiled(hook: Callable) -> Callable:
@@ -166,9 +159,8 @@ def _arguments(forward: Callable) -> list[str]:
 
 def _tells_of_tokens(part: nn.Module) -> bool:
     if isinstance(part, nn.MultiheadAttention):
-        return (
-            type(part).forward is nn.MultiheadAttention.forward and not part.batch_first
-        )
+        stock = type(part).forward is nn.MultiheadAttention.forward
+        return stock and not part.batch_first
     if type(part).__module__.startswith("transformers."):
         return hasattr(part, "main_input_name")  # its layers' masks are derived
     return not {*MASKS, *DECODER_MASKS}.isdisjoint(_arguments(type(part).forward))

@@ -1,11 +1,10 @@
 """Finding every FFN in a model, and refusing what looks like one but cannot be read.
 
-``search.py`` takes each module through four stages, one a file:
+``search.py`` takes each module through three stages, one a file:
 
 1. ``candidates.py``: what the shapes of its matrices allow.
 2. ``tracing.py``: how they are wired, from a dry run of a copy.
 3. ``classifying.py``: which are FFNs, and which leave a doubt.
-4. ``sites.py``: a :class:`Site` for each FFN.
 
 ``rebuilding.py`` then turns a site into one of our layers.
 """

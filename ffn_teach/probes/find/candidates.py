@@ -12,7 +12,7 @@ from itertools import permutations
 
 from torch import Tensor, nn
 
-from ffn_teach.probes.find.parts import Linears, shape_of
+from ffn_teach.probes.parts import Linears, shape_of
 from ffn_teach.probes.site import Maps, Mixture, Site, child_of
 
 ATTENTION_NAME = re.compile(r"att(entio)?n", re.I)
@@ -83,6 +83,22 @@ def mixtures(inner: dict[str, Site], matrices: dict[str, Tensor]) -> Iterator[Mi
             shared = tuple(s for s in inner.values() if alone and s not in experts)
             path = min(holders) if len(holders) == 1 else ""
             yield Mixture(path, router, stacks, experts, shared, alone)
+
+
+def sizes_of(module: nn.Module, parts: Maps | Mixture) -> tuple[str, int, int, int]:
+    """An FFN's kind, ``d_model``, ``d_ff`` and number of experts."""
+    if isinstance(parts, Maps):
+        *ups, (d_model, d_ff) = (shape_of(module.get_submodule(p)) for p in parts.paths)
+        gated = sum(rows for rows, _ in ups) > d_ff
+        return "gated" if gated else "plain", d_model, d_ff, 1
+    count, d_model = module.get_parameter(parts.router).shape
+    if parts.stacks:
+        stack = min(map(module.get_parameter, parts.stacks), key=Tensor.numel)
+        # Experts may work at a narrower width than the tokens', as in Nemotron-H.
+        width = d_model if d_model in stack.shape[1:] else stack.shape[-1]
+        return "moe", d_model, stack.numel() // (count * width), count
+    widths = [site.d_ff for site in parts.experts] or [vars(module)["d_ff"]]
+    return "moe", d_model, max(widths), count
 
 
 def _holders(path: str) -> list[str]:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from torch import nn
 
 from ffn_teach.probes.find.candidates import ATTENTION_NAME, ROUTER_NAME, Pairs, fits
-from ffn_teach.probes.find.parts import Linears, shape_of, stated_shape
 from ffn_teach.probes.find.tracing import Pick, Wiring
+from ffn_teach.probes.parts import Linears, shape_of, stated_shape
 from ffn_teach.probes.site import UNCALLED, Maps, Mixture, child_of
 
 FFN_NAME = re.compile(

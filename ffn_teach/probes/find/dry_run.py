@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ffn_teach.probes import state
-from ffn_teach.probes.find.parts import norms_in
+from ffn_teach.probes.parts import norms_in
 
 
 def noise(*shape: int, seed: int) -> Tensor:

@@ -17,7 +17,7 @@ from ffn_teach import layers
 from ffn_teach.layers.activations import ACTIVATIONS
 from ffn_teach.probes.choices import Choices
 from ffn_teach.probes.find.dry_run import attempt, cpu_copy, noise, same, try_run
-from ffn_teach.probes.find.parts import features_last
+from ffn_teach.probes.parts import features_last
 from ffn_teach.probes.site import Site, check_current, first_few, title
 from ffn_teach.probes.state import copy_without_hooks
 

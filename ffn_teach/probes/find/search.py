@@ -4,6 +4,7 @@ So the smallest module that holds an FFN claims it, and its parents see only the
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -12,10 +13,9 @@ from torch import nn
 from ffn_teach.layers import MoELayer
 from ffn_teach.probes.find import candidates, classifying
 from ffn_teach.probes.find.classifying import Doubt
-from ffn_teach.probes.find.parts import Linears, stated_shape
-from ffn_teach.probes.find.sites import dense_site, moe_site
 from ffn_teach.probes.find.tracing import Tracer
-from ffn_teach.probes.site import Maps, Origin, Site, child_of
+from ffn_teach.probes.parts import Linears, stated_shape
+from ffn_teach.probes.site import Maps, Mixture, Site, child_of, shapes_of, weights_of
 
 IN_ATTENTION = re.compile(r"att(entio)?n(\.[a-z_]+)*$", re.I)
 
@@ -32,7 +32,10 @@ class Search:
     def __init__(
         self, model: nn.Module, named: Maps | None, ignore: Sequence[str]
     ) -> None:
-        self.origin, self.tracer = Origin(model), Tracer()
+        self.model, self.tracer = model, Tracer()
+        self.paths: dict[nn.Module, list[str]] = defaultdict(list)
+        for path, part in model.named_modules(remove_duplicate=False):
+            self.paths[part].append(path)
         self.named, self.ignore, self.found_named = named, ignore, False
         self.seen: set[nn.Module] = set()
         self.taken: set[object] = set()  # the weights that need no more explaining
@@ -40,10 +43,9 @@ class Search:
         self.doubts: list[tuple[str, nn.Module, Doubt]] = []
 
     def run(self) -> list[Site]:
-        model = self.origin.model
         # Some configs turn a shared expert off by giving it a width of 0.
-        self.taken.update(p for p in model.parameters() if not p.numel())
-        sites = self.visit("", model)
+        self.taken.update(p for p in self.model.parameters() if not p.numel())
+        sites = self.visit("", self.model)
         if self.named and not self.found_named:
             raise ValueError(f"no module holds linear maps at {[*self.named.paths]}")
         self.refuse_doubts()
@@ -62,21 +64,21 @@ class Search:
         prefix, maps = f"{name}." if name else "", self.tracer.maps_in(module)
         own = candidates.own_layer(module, maps)
         if own:
-            return self.claim([dense_site(self.origin, name, module, own)])
+            return [self.claim(name, module, own)]
 
         self.doubt(name, module, classifying.doubts_by_lists(module))
-        sites = self.claim(self.named_ffn(name, module, maps))
+        sites = self.named_ffn(name, module, maps)
         for key, child in module.named_children():
             sites += self.visit(prefix + key, child)
         inner = {s.name.removeprefix(prefix): s for s in sites if s.kind != "moe"}
-        for moe in self.claim(self.mixture(name, module, inner)):  # it absorbs experts
+        for moe in self.mixture(name, module, inner):  # it absorbs experts
             within = set(moe.parameters)
             sites = [s for s in sites if not within.issuperset(s.parameters)] + [moe]
         if not isinstance(module, nn.ModuleList | nn.ModuleDict):  # these cannot be run
             free = {
                 k: m for k, m in maps.items() if self.taken.isdisjoint(m.parameters())
             }
-            sites += self.claim(self.dense_ffns(name, module, free, bool(sites)))
+            sites += self.dense_ffns(name, module, free, bool(sites))
         self.doubt(name, module, classifying.doubts_by_name(name, module, maps))
         return sites
 
@@ -104,7 +106,7 @@ class Search:
         for each in ffns:
             path = name if sole else f"{name}.{each.ups[0]}".lstrip(".")
             each = each._replace(alone=each.alone and sole and not beside)
-            sites.append(dense_site(self.origin, path, module, each))
+            sites.append(self.claim(path, module, each))
         return sites
 
     def mixture(
@@ -112,13 +114,14 @@ class Search:
     ) -> list[Site]:
         if isinstance(module, MoELayer):
             mixture = candidates.own_mixture(module, inner)
-            return [moe_site(self.origin, name, module, mixture, module.top_k)]
+            return [self.claim(name, module, mixture, module.top_k)]
         held = module.named_parameters()
         free: dict = {k: p for k, p in held if p.ndim > 1 and p not in self.taken}
         for mixture in candidates.mixtures(inner, free):
             pick = self.tracer.pick(module, mixture)
             if pick and pick.all_used:
-                return [moe_site(self.origin, name, module, mixture, pick.top_k)]
+                path = name if mixture.alone else f"{name}.{mixture.path}".strip(".")
+                return [self.claim(path, module, mixture, pick.top_k)]
             fault = classifying.fault_in_router(name, mixture, pick, self.ignore)
             if fault:
                 self.doubt(name, module, [Doubt(fault, [free[mixture.router]])])
@@ -136,17 +139,23 @@ class Search:
         if fault:
             raise _refusal(name, module, fault)
         named = classifying.as_traced(name, module, named, wiring)
-        return [dense_site(self.origin, name, module, named)]
+        return [self.claim(name, module, named)]
 
-    def claim(self, sites: list[Site]) -> list[Site]:
-        for site in sites:
-            self.taken.update(site.parameters)
-            self.streams.add(site.d_model)
-            down = "" if site.kind == "moe" else site.maps.down
-            if classifying.is_quantised(site.module.get_submodule(down)):
-                fault = "is quantised, so it cannot be counted. Load it unquantised"
-                self.doubt(site.name, site.module, [Doubt(fault)])
-        return sites
+    def claim(
+        self, name: str, module: nn.Module, parts: Maps | Mixture, top_k: int = 1
+    ) -> Site:
+        """The site of an FFN that has been understood."""
+        kind, d_model, d_ff, count = candidates.sizes_of(module, parts)
+        weights = weights_of(module, parts)
+        found = parts, self.model, self.paths[module], shapes_of(weights)
+        held = tuple(weights.values())
+        self.taken.update(held)
+        self.streams.add(d_model)
+        down = parts.down if isinstance(parts, Maps) else ""
+        if classifying.is_quantised(module.get_submodule(down)):
+            fault = "is quantised, so it cannot be counted. Load it unquantised"
+            self.doubt(name, module, [Doubt(fault)])
+        return Site(name, kind, d_model, d_ff, module, held, *found, count, top_k)
 
     def doubt(self, name: str, module: nn.Module, doubts: Iterable[Doubt]) -> None:
         self.doubts += [(name, module, each) for each in doubts]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ffn_teach.probes.choices import Choices
 from ffn_teach.probes.find.candidates import Pairs
 from ffn_teach.probes.find.dry_run import attempt, cpu_copy, noise, same, try_run
-from ffn_teach.probes.find.parts import (
+from ffn_teach.probes.parts import (
     Linears,
     features_last,
     shape_of,
