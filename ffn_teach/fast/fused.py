@@ -102,12 +102,10 @@ def _matrices(experts: Any) -> list[Tensor]:
             return []
         for name in ["w_1_gate", "w_1", "w_2"]:
             own = named[name]._parameters
-            if (
-                own.get("bias") is not None
-                or type(own.get("weight")) is not nn.Parameter
-            ):
+            weight, bias = own.get("weight"), own.get("bias")
+            if bias is not None or type(weight) is not nn.Parameter:
                 return []
-            matrices.append(own["weight"])
+            matrices.append(weight)
     return matrices if len({each.shape for each in matrices[::3]}) == 1 else []
 
 

@@ -1,13 +1,9 @@
 """One FFN split over several processes, with PyTorch's tensor-parallel API."""
 
-import json
 import os
 import socket
-import subprocess
-import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from concurrent.futures import as_completed
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -21,10 +17,6 @@ from ffn_teach._checks import check_integer, check_positive, check_sizes, requir
 from ffn_teach.layers import GatedFeedForward, GLUFeedForward, PositionwiseFeedForward
 
 SPLITTABLE = (PositionwiseFeedForward, GatedFeedForward, GLUFeedForward)
-RANK_PROGRAM = (
-    "import json, sys; from ffn_teach.fast.parallel import _rank_main; "
-    "_rank_main(*json.loads(sys.argv[1]))"
-)
 Errors = dict[str, dict[str, float]]
 
 
@@ -127,42 +119,24 @@ def check_tensor_parallel(
     if reason:
         raise NotImplementedError(reason)
     # Not multiprocessing, which would run the caller's script again in every rank.
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ThreadPoolExecutor(ranks) as waiting,
-        ExitStack() as running,
-    ):
-        ends = {}
-        for rank in range(ranks):
-            job = json.dumps([rank, ranks, folder, d_model, d_ff, timeout])
-            process = subprocess.Popen(
-                [sys.executable, "-c", RANK_PROGRAM, job],
-                cwd=Path(__file__).parents[2],  # where this very package is importable
-                stderr=subprocess.PIPE,
-            )
-            running.callback(process.kill)
-            ends[waiting.submit(process.communicate)] = rank, process
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    with tempfile.TemporaryDirectory() as folder:
+        pool, job = ProcessPoolExecutor(ranks), (ranks, folder, d_model, d_ff, timeout)
         try:
-            for end in as_completed(ends, timeout):
-                (rank, process), (_, log) = ends[end], end.result()
-                if process.returncode:
-                    raise RuntimeError(
-                        f"rank {rank} died with exit code {process.returncode}, so the "
-                        f"others were stopped. {log.decode(errors='replace')[-1000:]}"
-                    )
+            ends = [pool.submit(_rank_main, rank, *job) for rank in range(ranks)]
+            return next(as_completed(ends, timeout)).result()  # all ranks end alike
         except TimeoutError:
             raise RuntimeError(f"the ranks did not finish in {timeout:g} s") from None
-        return json.loads(Path(folder, "errors.json").read_text())
+        finally:
+            pool.shutdown(kill_workers=True)
 
 
 def compare_with_whole(device: str, d_model: int, d_ff: int) -> Errors:
     """What every rank runs, once its process group exists."""
     mesh = dist.init_device_mesh(device, (dist.get_world_size(),))
     errors = {}
-    for name, kind in {
-        "plain": PositionwiseFeedForward,
-        "gated": GLUFeedForward,
-    }.items():
+    for name, kind in [("plain", PositionwiseFeedForward), ("gated", GLUFeedForward)]:
         torch.manual_seed(0)  # the same layer and the same input on every rank
         ffn = kind(d_model, d_ff, dropout=0.0).to(device)
         x, upstream = torch.randn(2, 4, 10, d_model).to(device).unbind()
@@ -191,14 +165,13 @@ def _results(ffn: nn.Module, x: Tensor, upstream: Tensor) -> dict[str, Tensor]:
 
 def _rank_main(
     rank: int, ranks: int, folder: str, d_model: int, d_ff: int, timeout: float
-) -> None:
+) -> Errors:
     torch.set_num_threads(1)
     join_ranks(rank, ranks, folder, timeout)
     errors = compare_with_whole("cpu", d_model, d_ff)
-    if rank == 0:
-        Path(folder, "errors.json").write_text(json.dumps(errors))
     dist.barrier()
     dist.destroy_process_group()
+    return errors
 
 
 def _check_divides(d_ff: int, ranks: int) -> None:

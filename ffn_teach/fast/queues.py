@@ -24,17 +24,22 @@ WORTH_ONEDNN = 2**28
 MOST_GROUPS = 1023  # CUDA's grouped multiply refuses more
 
 
-def groups_well(
+def can_group(
     device: torch.device, dtype: torch.dtype, n_experts: int, *widths: int
 ) -> bool:
-    """Whether PyTorch's grouped multiply is one kernel here, and not a loop."""
-    return (
-        device.type == "cuda"
-        and dtype == torch.bfloat16
-        and torch.cuda.get_device_capability(device)[0] in (9, 10)
-        and n_experts <= MOST_GROUPS
-        and all(width % 8 == 0 for width in widths)
-    )
+    """Whether PyTorch's grouped multiply takes such experts."""
+    if device.type == "cuda":
+        able = torch.cuda.get_device_capability(device) >= (8, 0)
+        able = able and dtype == torch.bfloat16 and n_experts <= MOST_GROUPS
+    else:
+        able = device.type == "cpu" and dtype != torch.float64
+    return able and all(width * dtype.itemsize % 16 == 0 for width in widths)
+
+
+def groups_well(device: torch.device, dtype: torch.dtype, *sizes: int) -> bool:
+    """Whether it is also one kernel here, and not a loop."""
+    on_cuda = device.type == "cuda" and can_group(device, dtype, *sizes)
+    return on_cuda and torch.cuda.get_device_capability(device)[0] in (9, 10)
 
 
 def most_rows(x_TD: Tensor, d_ff: int) -> float:
@@ -71,9 +76,8 @@ class InTurn:
     def answer(self, *terms: tuple[Tensor, Any], transposed: bool) -> None:
         """Give each row's answer: the sum of these products."""
         for number, (rows, matrices) in enumerate(terms):
-            for mine, matrix, to in self._each(
-                rows, matrices, transposed, self.answers
-            ):
+            queues = self._each(rows, matrices, transposed, self.answers)
+            for mine, matrix, to in queues:
                 if number == 0:
                     torch.mm(mine, matrix, out=to)
                 else:
@@ -81,9 +85,7 @@ class InTurn:
 
     def gradients(self, d_out: Tensor, given: Tensor, matrices: Any) -> list[Any]:
         """Each matrix's gradient, from its queue's inputs and their outputs' gradients."""
-        pairs = zip(
-            *(t.split_with_sizes(self.sizes) for t in [d_out, given]), strict=True
-        )
+        pairs = zip(d_out.split(self.sizes), given.split(self.sizes), strict=True)
         return [
             d.t().mm(x) if matrix.requires_grad else None
             for matrix, (d, x) in zip(matrices[self.experts], pairs, strict=True)

@@ -53,11 +53,15 @@ class StackedLinear(nn.Module):
     def split(self, counts: list[int]) -> list[Map]:
         """A map of ``(count, length, inputs)`` for each run of ``count`` experts."""
         # Split once: in backward, each slice would cost a tensor as large as all.
-        weights = [each.mT for each in self.weight.split(counts)]
-        if self.bias is None:
-            return [partial(torch.bmm, mat2=weight) for weight in weights]
-        pairs = zip(self.bias[:, None].split(counts), weights, strict=True)
-        return [partial(torch.baddbmm, bias, batch2=weight) for bias, weight in pairs]
+        biases = [None] * len(counts) if self.bias is None else self.bias.split(counts)
+        pairs = zip(self.weight.split(counts), biases, strict=True)
+        return [partial(_batched, weight, bias) for weight, bias in pairs]
+
+
+def _batched(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
+    if bias is None:
+        return rows.bmm(weight.mT)
+    return bias[:, None].baddbmm(rows, weight.mT)
 
 
 class StackedExperts(nn.Module):

@@ -196,7 +196,7 @@ def _unit_numbers(keep: Iterable[int] | Tensor, d_ff: int) -> list[int]:
         check_integer("each of keep", unit, 0, d_ff - 1)
     allowed = f"{allowed}, with at least one in it and none twice"
     require(0 < len(units) == len(set(units)), "keep", keep, allowed)
-    return units
+    return [int(unit) for unit in units]
 
 
 def _check_fits(layer: nn.Module, site: Site, like: Tensor) -> None:

@@ -1,15 +1,18 @@
 """Real processes, on loopback."""
 
 import json
+import multiprocessing
+import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 
-from ffn_teach.fast import check_tensor_parallel
+from ffn_teach.fast import check_tensor_parallel, parallel
 from ffn_teach.fast.parallel import why_no_ranks
 
 needs_ranks = pytest.mark.skipif(bool(why_no_ranks()), reason=str(why_no_ranks()))
@@ -37,7 +40,6 @@ def test_on_linux_nothing_is_skipped():
 @needs_ranks
 def test_where_ranks_cannot_talk_it_says_why(monkeypatch, owner, name, answer, reason):
     monkeypatch.setattr(owner, name, lambda: answer)
-    monkeypatch.setattr(subprocess, "Popen", None)
     with pytest.raises(NotImplementedError, match=reason):
         check_tensor_parallel(2)
 
@@ -61,21 +63,21 @@ def test_a_width_that_does_not_divide_is_refused():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fate", "timeout", "message"),
-    [("SIGKILL", 120, "rank 1 died"), ("SIGSTOP", 3, "did not finish in 3 s")],
+    [
+        ("SIGKILL", 120, "unexpectedly terminated"),
+        ("SIGSTOP", 3, "did not finish in 3 s"),
+    ],
 )
 def test_a_lost_rank_ends_the_run(monkeypatch, fate, timeout, message):
-    started, start = [], subprocess.Popen
+    def lose_the_second(rank, *job):
+        if rank == 1:
+            os.kill(os.getpid(), getattr(signal, fate))
+        time.sleep(60)
 
-    def start_and_lose_the_second(*args, **kwargs):
-        started.append(start(*args, **kwargs))
-        if len(started) == 2:
-            started[1].send_signal(getattr(signal, fate))
-        return started[-1]
-
-    monkeypatch.setattr(subprocess, "Popen", start_and_lose_the_second)
+    monkeypatch.setattr(parallel, "_rank_main", lose_the_second)
     with pytest.raises(RuntimeError, match=message):
         check_tensor_parallel(2, timeout=timeout)
-    assert all(process.returncode is not None for process in started)
+    assert not multiprocessing.active_children()
 
 
 @needs_ranks
