@@ -119,15 +119,15 @@ def _output(layer: nn.Module, x: Tensor) -> str | None:
     return None
 
 
-def _stir(layer: nn.Module) -> None:
+def stir(layer: nn.Module) -> None:
     """Move the weights as training would: a leak may hide behind one that starts at 0."""
     for seed, weight in enumerate(layer.parameters()):
         if weight.is_floating_point():
-            weight.add_(0.02 * noise(weight.numel(), seed=seed).view_as(weight))
+            weight.add_(0.1 * noise(weight.numel(), seed=seed).view_as(weight))
 
 
 def _independence(layer: nn.Module, x: Tensor) -> str | None:
-    _stir(layer)
+    stir(layer)
     together = _run(layer, x)
     for text, position in [(0, 0), (1, LENGTH // 2), (BATCH - 1, LENGTH - 1)]:
         alone = _run(layer, x[text, position][None, None])
@@ -139,11 +139,23 @@ def _independence(layer: nn.Module, x: Tensor) -> str | None:
     return None
 
 
+def reads_ahead(run: Callable[[Tensor], Tensor], x: Tensor) -> bool:
+    """Whether changing the end of the last text changes any output before it."""
+    usual, (texts, length, _) = run(x).flatten(0, 1), x.shape
+    if not same(run(x), usual, 1e-4):  # it is random, so no change would show
+        return False
+    # Odd and even cuts, as a layer may mix tokens only within pairs or chunks.
+    for cut in {1, length // 2, length // 2 + 1, length - 1}:
+        changed, earlier = x.clone(), slice((texts - 1) * length + cut)
+        changed[-1, cut:] = 3 * noise(*x[-1, cut:].shape, seed=1)
+        if not same(run(changed).flatten(0, 1)[earlier], usual[earlier], 1e-4):
+            return True
+    return False
+
+
 def _later_tokens(layer: nn.Module, x: Tensor) -> str | None:
-    _stir(layer)
-    half, changed = LENGTH // 2, x.clone()
-    changed[-1, half:] = 2 * changed[-1, half:] + 1
-    if same(_run(layer, changed)[-1, :half], _run(layer, x)[-1, :half], 1e-4):
+    stir(layer)
+    if not reads_ahead(partial(_run, layer), x):
         return None
     return "changing a later token changes an earlier output, so a language model could cheat."
 

@@ -12,11 +12,10 @@ from torch import Tensor, nn
 
 from ffn_teach.probes.parts import features_last
 from ffn_teach.probes.site import UNCALLED, Site, title
-from ffn_teach.probes.state import Overhear, during, experts_in_turn
+from ffn_teach.probes.state import PRODUCTS, Overhear, during, experts_in_turn
 
 # Given hidden values, and where the activation's input was above zero if that is known.
 See = Callable[[Tensor, Tensor | None], Any]
-PRODUCTS = {"linear", "matmul", "rmatmul", "mm", "bmm", "addmm", "baddbmm", "einsum"}
 ACTIVATION_CALLS = {
     *["relu", "relu6", "leaky_relu", "prelu", "elu", "selu", "celu", "gelu", "silu"],
     *["mish", "softplus", "hardswish", "hardtanh", "sigmoid", "tanh", "erf"],

@@ -13,6 +13,8 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.overrides import TorchFunctionMode
 
 Kind = TypeVar("Kind", bound=nn.Module)
+PRODUCTS = {"linear", "conv1d", "matmul", "rmatmul", "einsum"}  # as Overhear names them
+PRODUCTS |= {"mm", "bmm", "addmm", "baddbmm", "grouped_mm"}
 WRAPPERS = ["_hf_hook", "_old_forward", "_original_forward"]  # accelerate's, of forward
 _LOCK = threading.Lock()
 _OPEN: list[tuple[int, set[nn.Module]]] = []  # each open probe's thread and modules

@@ -21,7 +21,7 @@ from torch import nn
 
 import ffn_teach as ft
 from ffn_teach import lab
-from ffn_teach.fast import by_fusing
+from ffn_teach.fast import GroupedMoE, by_fusing, by_grouping, by_padding
 from ffn_teach.lab import Comparison, TextTask
 from ffn_teach.lab.transformer import PLAIN_FFN, ffns_of
 from ffn_teach.lab.trial import observer
@@ -299,6 +299,8 @@ class Bare(nn.Module):
 
 
 EXPERTS = {"gate.weight", *(f"experts.{n}.w_1.weight" for n in range(4))}
+GATES = {f"experts.{n}.w_1_gate.weight" for n in range(4)}
+STACKS = {"gate.weight", "experts.w_1.weight"}
 
 
 @pytest.mark.parametrize(
@@ -311,6 +313,11 @@ EXPERTS = {"gate.weight", *(f"experts.{n}.w_1.weight" for n in range(4))}
         (partial(ft.DynamicFFN, min_ff=4), {"w_1.weight", "controller.weight"}),
         (MOE, EXPERTS),
         (partial(MOE, dispatch=by_fusing), EXPERTS),
+        (partial(MOE, expert=ft.GLUFeedForward, dispatch=by_fusing), EXPERTS | GATES),
+        *(
+            (lambda *sizes, way=way: GroupedMoE(MOE(*sizes), dispatch=way), STACKS)
+            for way in [by_grouping, by_padding]
+        ),
         (lambda *_: nn.LayerNorm(16), set()),
     ],
 )

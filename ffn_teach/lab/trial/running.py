@@ -5,7 +5,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from itertools import count, islice
+from functools import partial
+from itertools import count, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,7 @@ from ffn_teach.lab.trial.comparison import Comparison
 from ffn_teach.lab.trial.jobs import working
 from ffn_teach.lab.trial.observer import Measure, Observer
 from ffn_teach.lab.trial.scale import scale_first_weights
-from ffn_teach.lab.trial.trainer import Trainer
-from ffn_teach.lab.trial.tuning import SCALES, Search
+from ffn_teach.lab.trial.tuning import SCALES, Entry, Search
 from ffn_teach.lab.trial.variant import Variant
 from ffn_teach.lab.trial.workers import usual_workers
 from ffn_teach.layers.mechanics.building import MakeFFN
@@ -149,34 +149,37 @@ def compare(
     check_integer("workers", workers, 1, 256)
     task.model(d_ff=width, seed=0, **sizes)  # a bad size is no variant's fault
 
-    entrants = [
-        Variant(name, ffn, task, sizes, width) for name, ffn in variants.items()
-    ]
+    field = {n: Variant(n, ffn, task, sizes, width) for n, ffn in variants.items()}
+    costs, resized = _match([*field.values()], match), {}
     brief = Observer(str(chosen), final_examples)
-    full = Observer(
-        str(chosen), final_examples, watch_examples, watch_every, watch, measure
-    )
-    field, resized = {}, {}
-    for each in _matched(entrants, match):
-        with _blaming(each.name, "cannot take a training step"):
-            field[each.name] = each.examined()
-            names = scale_first_weights(each.model(0), task, 1) if scaling else []
-        if names:
-            resized[each.name] = names
-        with _blaming(each.name, "fails its watch or measure"):
+    full = replace(brief, watch_examples=watch_examples, watch_every=watch_every)
+    full = replace(full, watch=watch, measure=measure)
+    for name, each in field.items():
+        with _blaming(name, "cannot take a training step"):
+            each.examine()
+            resized[name] = (
+                scale_first_weights(each.model(0), task, 1) if scaling else []
+            )
+        with _blaming(name, "fails its watch or measure"):
             full.check(each.model(0), task)
     flaws = [flaw for each in field.values() for flaw in each.flaws]
     for flaw in flaws:  # now, and not after the wait
         warnings.warn(flaw, stacklevel=2)
 
+    def play(observer: Observer, seeds: list[int], entries: list[Entry]) -> list[list]:
+        jobs = []
+        for (name, (rate, scale)), seed in product(entries, seeds):
+            how = replace(settings, learning_rate=rate, seed=seed)
+            jobs.append(field[name].job(scale if scaling else None, how, observer))
+        reports = iter(finish(jobs))
+        return [[next(reports) for _ in seeds] for _ in entries]
+
     folder = None if keep_in is None else Path(keep_in).expanduser()
     with working("trial", workers, folder, progress) as finish:
-        trainer = Trainer(field, settings, finish, scaling)
-        tried = trainer.tune(search, brief, unreported)
+        tried = search.run(field, partial(play, brief, unreported))
         best = {name: search.best(its) for name, its in tried.items()}
-        runs_of = trainer.play(best.items(), full, reported)
+        reports = play(full, reported, [*best.items()])
 
-    costs = {name: each.costs() for name, each in field.items()}
     facts = {"match": match, "seeds": reported, "tuning_seeds": unreported, **sizes}
     shared = {k: v for k, v in asdict(settings).items() if k not in CHOSEN_BY}
     result = Comparison(
@@ -185,12 +188,12 @@ def compare(
         parameters={name: each["parameters"] for name, each in costs.items()},
         flops={name: each["flops"] for name, each in costs.items()},
         widths={name: each.d_ff for name, each in field.items()},
-        runs={name: runs_of[name, setting] for name, setting in best.items()},
+        runs=dict(zip(best, reports, strict=True)),
         search=tried,
         trivial_loss=task.baseline_loss(),
         flaws=flaws,
         leaking=[name for name, each in field.items() if each.leaks],
-        resized=resized,
+        resized={name: its for name, its in resized.items() if its},
         settings=facts | shared | {"data_sha256": task.sha256},
     )
     for caution in result.cautions:
@@ -198,19 +201,22 @@ def compare(
     return result
 
 
-def _matched(field: list[Variant], match: str | None) -> list[Variant]:
-    costs = []
+def _match(field: list[Variant], match: str | None) -> dict[str, dict[str, int]]:
+    """Give each variant the width that costs what the first does, and return the costs."""
+    costs: dict[str, dict[str, int]] = {}
     for each in field:
         with _blaming(each.name, f"cannot be built and run with d_ff={each.d_ff}"):
-            costs.append(each.costs())
-    if match is None:
-        return field
-    if not costs[0][match]:
-        raise ValueError(
-            f"the baseline, {field[0].name!r}, has no {match} to match: put another "
-            f"variant first, or pass match=None"
-        )
-    return [each.matched(match, costs[0][match]) for each in field]
+            costs[each.name] = each.costs()
+        if match is None:
+            continue
+        if not costs[field[0].name][match]:
+            raise ValueError(
+                f"the baseline, {each.name!r}, has no {match} to match: put another "
+                f"variant first, or pass match=None"
+            )
+        each.d_ff = each.width_for(match, costs[field[0].name][match])
+        costs[each.name] = each.costs()
+    return costs
 
 
 @contextmanager

@@ -7,16 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from ffn_teach._checks import check_positive, require
 from ffn_teach.lab.device import seeded
 from ffn_teach.lab.training import Task
 from ffn_teach.lab.transformer import ffns_of
-from ffn_teach.layers import MoELayer
-from ffn_teach.layers.dispatch import by_sorting
-from ffn_teach.probes.state import Overhear, observing, tensors_in
-
-PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum", "conv1d"}
+from ffn_teach.probes.state import PRODUCTS, Overhear, observing, tensors_in
 
 
 def scale_first_weights(model: nn.Module, task: Task, scale: float) -> list[str]:
@@ -64,13 +61,15 @@ def _reading_matrices(model: nn.Module, task: Task) -> dict[Tensor, int]:
     passed none of them: it is the token.
     """
     ffns = nn.ModuleList(ffns_of(model))
-    made_of: dict[Tensor, set[Tensor]] = {
-        p: {p} for p in ffns.parameters() if p.ndim > 1
-    }
+    matrices = (p for n, p in ffns.named_parameters() if p.ndim > 1 and "bias" not in n)
+    made_of: dict[Tensor, set[Tensor]] = {p: {p} for p in matrices}
     found: set[Tensor] = set()
     lengths: list[int] = []
 
-    def enter(_: nn.Module, args: tuple) -> tuple:
+    def enter(part: nn.Module, args: tuple) -> tuple:
+        """As a hook on every module, this also keeps a fused dispatch from hiding steps."""
+        if part not in ffns:
+            return args
         lengths.append(args[0].shape[-1])
         return args[0].detach(), *args[1:]
 
@@ -91,12 +90,6 @@ def _reading_matrices(model: nn.Module, task: Task) -> dict[Tensor, int]:
         for weight in model.parameters():
             undo.callback(weight.requires_grad_, weight.requires_grad)
             weight.requires_grad_(weight in made_of and weight.is_floating_point())
-        for ffn in set(ffns):
-            undo.enter_context(ffn.register_forward_pre_hook(enter))
-        for part in ffns.modules():
-            if isinstance(part, MoELayer):  # a fused dispatch hides its steps
-                undo.callback(setattr, part, "dispatch", part.dispatch)
-                part.dispatch = by_sorting
-        with Overhear(hear):
+        with register_module_forward_pre_hook(enter), Overhear(hear):
             task.loss(model, *(each.to(device) for each in batch))
     return dict.fromkeys(found, lengths[0])

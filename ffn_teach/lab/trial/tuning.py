@@ -1,11 +1,14 @@
 """Searching for one variant's best learning rate and scale of initial weights."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
 Setting = tuple[float, float]  # a rate and a scale
 Tried = dict[Setting, list[float]]  # the loss on each tuning seed
+Entry = tuple[str, Setting]  # a variant's name, with a setting
+Play = Callable[[list[Entry]], list[list[dict]]]  # for each entry, a report a seed
 
 SCALES = [round(2.5**n, 6) for n in range(-6, 7)]
 CLOSE = 0.02  # a rate that lost by less than this share may win at another scale
@@ -57,6 +60,16 @@ class Search:
             _, next_scale = best_setting({each: tried[each] for each in by_scale})
             untried = [each for each in [(next_rate, next_scale)] if each not in tried]
         return untried[:1]
+
+    def run(self, names: Iterable[str], play: Play) -> dict[str, Tried]:
+        """Search for all variants at once, which keeps the workers busy."""
+        tried: dict[str, Tried] = {name: {} for name in names}
+        while True:
+            entries = [(n, s) for n in tried for s in self.next_settings(tried[n])]
+            if not entries:
+                return {name: dict(sorted(its.items())) for name, its in tried.items()}
+            for (name, setting), runs in zip(entries, play(entries), strict=True):
+                tried[name][setting] = [run["loss"] for run in runs]
 
     def best(self, tried: Tried) -> Setting:
         return best_setting(tried) if tried else (self.rates[0], self.start)
