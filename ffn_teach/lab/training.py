@@ -194,7 +194,7 @@ def train(
             optimizer.zero_grad()
             scaler.scale(total).backward()
             scaler.unscale_(optimizer)  # clip the true gradient, not the scaled one
-            norm = _clip(parameters, settings.clip)
+            norm = nn.utils.clip_grad_norm_(parameters, settings.clip or math.inf)
             if not scaler.is_enabled():  # a scaler expects overflows, and skips them
                 _stop_unless_finite("gradient", norm, step, settings, history)
             for group in optimizer.param_groups:
@@ -263,14 +263,6 @@ def _adamw(
     # On MPS, in torch 2.11 and 2.12, the fused step applies an overflow that it should skip.
     fused = None if settings.precision == "float16" else True
     return torch.optim.AdamW(groups, fused=fused)
-
-
-def _clip(parameters: list[nn.Parameter], limit: float | None) -> Tensor:
-    gradients = [p.grad for p in parameters if p.grad is not None]
-    norm = nn.utils.get_total_norm(gradients)
-    if limit is not None:
-        nn.utils.clip_grads_with_norm_(parameters, limit, norm)
-    return norm
 
 
 def _stop_unless_finite(

@@ -24,11 +24,7 @@ def size_report(source: str | os.PathLike[str]) -> str:
     model = load_architecture(source)
     sites, unread = read_ffns(model)
     counts, shapes = describe(model, sites, unread), Counter(map(_shape, sites))
-    total, in_ffns, lookup = (
-        counts["parameters"],
-        counts["in_ffns"],
-        counts["in_lookup"],
-    )
+    total, lookup = counts["parameters"], counts["in_lookup"]
     towers = towers_of(model).items()
     sizes = [f"{_bytes(total * bits / 8)} at {bits} bits" for bits in [32, 16, 8, 4]]
     rows = {
@@ -41,9 +37,8 @@ def size_report(source: str | os.PathLike[str]) -> str:
         "unknown fields": counts["unknown_fields"],
     }
     if sites:
-        rows["parameters"][0] += (
-            f", of which {in_ffns:,} ({in_ffns / total:.1%}) in FFNs"
-        )
+        ffns = counts["in_ffns"]
+        rows["parameters"][0] += f", of which {ffns:,} ({ffns / total:.1%}) in FFNs"
         rows |= _for_a_token(model, sites, counts)
     elif unread:
         rows["FFNs"] = [f"cannot be read: {first_few(unread)}"]
