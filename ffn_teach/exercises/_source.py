@@ -8,41 +8,23 @@ from typing import Any
 
 
 def standalone(solution: Any) -> str:
-    """The source, after the imports and helpers that it takes from its module.
+    """The source, after those imports of its module that it needs.
 
-    A helper in the module's ``__all__`` is imported, and any other is copied.
+    A helper that it uses is imported too, and must be in the module's ``__all__``.
     """
     module = inspect.getmodule(solution)
     assert module is not None
-    lines = inspect.getsource(module).splitlines()
-    source = textwrap.dedent(inspect.getsource(solution)).rstrip()
-    needed = free_names(source) - {solution.__name__}
-    offered = set(getattr(module, "__all__", ()))
-
-    found: dict[int, str] = {}  # by line, to keep the module's order
-    statements = ast.parse("\n".join(lines)).body
-    while True:
-        before = len(needed)
-        for node in statements:
-            used = (bound_names(node) & needed) - offered
-            if not used:
-                continue
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                found[node.lineno] = _import_of(node, used)
-                continue
-            first = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])])
-            found[first] = "\n".join(lines[first - 1 : node.end_lineno])
-            needed |= free_names(found[first]) - {solution.__name__}
-        if len(needed) == before:
-            break
-
-    parts = [found[line] for line in sorted(found)]
-    imports = [part for part in parts if part.startswith(("import ", "from "))]
-    helpers = [part for part in parts if part not in imports]
-    names = sorted(needed & offered)
-    if names:
-        imports.append(f"from {module.__name__} import {', '.join(names)}")
-    return "\n\n\n".join(filter(None, ["\n".join(imports), *helpers, source])) + "\n"
+    source = textwrap.dedent(inspect.getsource(solution))
+    needed = free_names(source)
+    imports = [
+        _import_of(node, needed)
+        for node in ast.parse(inspect.getsource(module)).body
+        if isinstance(node, ast.Import | ast.ImportFrom) and bound_names(node) & needed
+    ]
+    helpers = sorted(needed.intersection(getattr(module, "__all__", ())))
+    if helpers:
+        imports.append(f"from {module.__name__} import {', '.join(helpers)}")
+    return "\n".join([*imports, "", "", source]).lstrip()
 
 
 def free_names(source: str) -> set[str]:

@@ -141,10 +141,6 @@ class Exercise:
             return Verdict(RIGHT)
         return Verdict(WRONG, self._name_the_mistake(got, wanted, _short(fault)))
 
-    def results(self, answer: Any) -> Any:
-        """What the trial returns for an answer that is trusted to end."""
-        return guarded(lambda: self.trial(answer), None)
-
     def source(self) -> str:
         """The solution as it is shown, which runs wherever it is pasted."""
         return standalone(self.solution)
