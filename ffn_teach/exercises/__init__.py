@@ -1,60 +1,23 @@
 """The book's exercises: a checker and a solution for each."""
 
+import importlib
+import pkgutil
+
 from ffn_teach._checks import check_choice
 from ffn_teach._extras import need
-from ffn_teach.exercises import (
-    adaptive,
-    backward,
-    beyond_one_device,
-    clinic_functions,
-    clinic_layers,
-    dimension_flow,
-    fair_trial,
-    features,
-    fewer_parameters,
-    gating,
-    gradients,
-    memory,
-    moe_routing,
-    moe_training,
-    recipes,
-    sparsity,
-    speed,
-    surgery,
-    todays_ffns,
-    why_ffn,
-    your_model,
-)
 from ffn_teach.exercises.checker import Exercise, Verdict
 
 __all__ = ["Verdict", "check", "show_solution"]
 
+# Each chapter has a module in this folder, which lists its own EXERCISES.
+_MODULES = [
+    importlib.import_module(f"{__name__}.{found.name}")
+    for found in pkgutil.iter_modules(__path__)
+]
 EXERCISES: dict[str, Exercise] = {
     exercise.solution.__name__: exercise
-    for chapter in [
-        why_ffn,
-        dimension_flow,
-        sparsity,
-        gating,
-        moe_routing,
-        moe_training,
-        backward,
-        gradients,
-        memory,
-        features,
-        todays_ffns,
-        your_model,
-        surgery,
-        fair_trial,
-        fewer_parameters,
-        adaptive,
-        recipes,
-        speed,
-        beyond_one_device,
-        clinic_layers,
-        clinic_functions,
-    ]
-    for exercise in chapter.EXERCISES
+    for module in _MODULES
+    for exercise in getattr(module, "EXERCISES", [])
 }
 
 
