@@ -47,7 +47,7 @@ def sentence() -> Tensor:
 def expert_rows(moe: MoELayer, x: Tensor) -> Drawing:
     """One token through a :func:`mixture`: the router's rows, and then the experts'."""
     routing, y = moe.route(x[None]), moe(x[None])[0]
-    weights = _weights(moe, x)
+    weights = routing_weights(moe, x)
     router = Rows(
         [
             Column("reads", "router's row", moe.gate.weight),
@@ -230,7 +230,7 @@ def router_gradient(moe: MoELayer, x: Tensor, delta_y: Tensor) -> Drawing:
     with moe.gate.register_forward_hook(lambda _, __, out: logits.append(out)):
         y = moe(x[None])[0]
     delta_s = torch.autograd.grad(y, logits, delta_y)[0][0]
-    weights = _weights(moe, x).detach()
+    weights = routing_weights(moe, x).detach()
     # Weights that are not renormalised are probabilities, which idle experts share in.
     raw = not moe.renormalize
     shares = logits[0][0].softmax(dim=0) if raw else weights
@@ -276,10 +276,11 @@ def router_gradient(moe: MoELayer, x: Tensor, delta_y: Tensor) -> Drawing:
     return drawing
 
 
-def _weights(moe: MoELayer, x: Tensor) -> Tensor:
+def routing_weights(moe: MoELayer, x: Tensor) -> Tensor:
     """Every expert's routing weight for one token, which is 0 if it is not chosen."""
     routing = moe.route(x[None])
-    return torch.zeros(4).scatter(0, routing.experts[0], routing.weights[0])
+    unchosen = torch.zeros(len(moe.experts))
+    return unchosen.scatter(0, routing.experts[0], routing.weights[0])
 
 
 def _share(

@@ -70,8 +70,7 @@ def upcycled_rows(step: int) -> Drawing:
         ((moe(x[None])[0] - torch.tensor(TARGET)).square().sum() / 2).backward()
         for expert in moe.experts:
             expert.w_2.weight.data -= RATE * expert.w_2.weight.grad
-    routing = moe.route(x[None])
-    weights = torch.zeros(3).scatter(0, routing.experts[0], routing.weights[0])
+    weights = experts.routing_weights(moe, x)
     y = dense(x) if step == 1 else moe(x[None])[0]
 
     drawing = Drawing(392)

@@ -72,20 +72,11 @@ class Rows:
         self.ys = [top + 32 + (n + 0.5) * pitch for n in range(len(columns[0].values))]
         self.bottom = self.ys[-1] + pitch / 2
 
-    def draw(
-        self,
-        drawing: Drawing,
-        *,
-        silent: Collection[int] = (),
-        lit: Collection[int] = (),
-        names: Sequence[str] | None = None,
-    ) -> None:
-        """Rows are counted from 0 here, and named from 1 unless ``names`` is given."""
+    def draw(self, drawing: Drawing, *, silent: Collection[int] = ()) -> None:
+        """Rows are counted from 0 here, and from 1 in the drawing."""
         self.draw_heads(drawing)
         for n, y in enumerate(self.ys):
-            name = names[n] if names else str(n + 1)
-            if n in lit:
-                self.light_row(drawing, n)
+            name = str(n + 1)
             drawing.label(MARGIN + 5, y, name, size=11, muted=True)
             for place in range(len(self.columns)):
                 self.draw_cells(drawing, place, y, n, name, n in silent)
@@ -117,11 +108,6 @@ class Rows:
                 drawing.label(before, y, column.sign, muted=True)
             cells = values if column.shown else [None] * len(values)
             drawing.strip(x, y, cells, width=column.width)
-
-    def light_row(self, drawing: Drawing, n: int) -> None:
-        with drawing.group(f"light on row {n}"):
-            box = (WIDTH / 2, self.ys[n], WIDTH - 4, self.pitch - 1)
-            drawing.box(*box, colour=COLOURS["ffn"], fill=0.06)
 
     def light_column(self, drawing: Drawing, place: int) -> None:
         top, span = self.top + 31, self.columns[place].span

@@ -1,10 +1,10 @@
 """One row a unit: what a layer does to one token, with every number in view."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ffn_teach import probes
 from ffn_teach.display import Drawing
@@ -12,6 +12,7 @@ from ffn_teach.figures.charts import COLOURS
 from ffn_teach.figures.rows import Column, Rows, vector
 from ffn_teach.layers import GLUFeedForward, PositionwiseFeedForward
 
+Layer = PositionwiseFeedForward | GLUFeedForward
 Stage = Literal["weights", "pre-activation", "activation", "adds", "sum"]
 GatedStage = Literal["weights", "readings", "gate", "activation", "adds", "sum"]
 TOP, FOOT = 36, 42  # the room for x above the rows, and for y below them
@@ -23,10 +24,9 @@ def unit_rows(
     *,
     top_k: int | None = None,
     upto: Stage = "sum",
-    lit: int | None = None,
     readout: str = "",
 ) -> Drawing:
-    """A plain FFN with a ``d_model`` of 2, at work on the token x.
+    """A plain FFN with a ``d_model`` of 2 and no biases, at work on the token x.
 
     Args:
         layer: It is run, and the numbers drawn are those that pass through it.
@@ -34,40 +34,35 @@ def unit_rows(
         top_k: Keep only this many activations, as ``probes.keep_top_k`` does. The
             others are marked as cut.
         upto: The last stage to fill in. An earlier one than the sum is outlined.
-        lit: A unit to outline instead, counted from 1.
         readout: By default, how many units are active and what they add up to.
     """
     hidden, y = _run(layer, x, top_k)
     reached = get_args(Stage).index(upto)
     z = layer.w_1(x)
     cut = [n for n in _silent(hidden) if layer.activation(z)[n] != 0]
-    reading = [Column("pre-activation", "z", z, "→", 34, shown=reached > 0)]
-    if layer.w_1.bias is not None:  # which leaves no room for the whole word
-        bias = Column("bias", "b₁", layer.w_1.bias, "+")
-        reading = [bias, replace(reading[0], title="pre-act.", sign="=")]
     values = Column("activation", "h = φ(z)", hidden, "→", 38, True, reached > 1)
     columns = [
         Column("reads", "row of W₁", layer.w_1.weight),
-        *reading,
-        replace(values, room=20 / len(reading), forced=dict.fromkeys(cut, "cut")),
+        Column("pre-activation", "z", z, "→", 34, shown=reached > 0),
+        replace(values, room=20, forced=dict.fromkeys(cut, "cut")),
         *_writing(layer, hidden, shown=reached > 2),
     ]
     rows = Rows(columns, TOP)
-    drawing = _frame(rows, layer, x, y if upto == "sum" else None)
+    drawing = _frame(rows, x, y if upto == "sum" else None)
     drawing.readout = readout or _summary(hidden, y)
     if cut and not readout:
         drawing.readout += f" Units that top-k cut to zero: {len(cut)}."
-    if lit is None and upto not in ("weights", "sum"):
+    if upto not in ("weights", "sum"):
         rows.light_column(drawing, [-4, -3, -1][reached - 1])
     silent = _silent(hidden) if reached > 1 else []
-    rows.draw(drawing, silent=silent, lit=[] if lit is None else [lit - 1])
+    rows.draw(drawing, silent=silent)
     return drawing
 
 
 def gated_rows(
     layer: GLUFeedForward, x: Tensor, *, upto: GatedStage = "sum", readout: str = ""
 ) -> Drawing:
-    """The same for a gated FFN with no biases. Each unit reads on two lines."""
+    """The same for a gated FFN. Each unit reads on two lines."""
     hidden, y = _run(layer, x)
     reached = get_args(GatedStage).index(upto)
     z, ups = layer.w_1_gate(x), layer.w_1(x)
@@ -80,7 +75,7 @@ def gated_rows(
         *_writing(layer, hidden, shown=reached > 3, width=24),
     ]
     rows = Rows(columns, TOP, pitch=74)
-    drawing = _frame(rows, layer, x, y if upto == "sum" else None)
+    drawing = _frame(rows, x, y if upto == "sum" else None)
     drawing.readout = readout or _summary(hidden, y)
     drawing.alt += f" The up branches are {vector(ups)}." if reached else ""
     rows.draw_heads(drawing)
@@ -108,27 +103,17 @@ def gated_rows(
     return drawing
 
 
-def _run(
-    layer: nn.Module, x: Tensor, top_k: int | None = None
-) -> tuple[Tensor, Tensor]:
+def _run(layer: Layer, x: Tensor, top_k: int | None = None) -> tuple[Tensor, Tensor]:
     """The activations as they reach W₂, and the output."""
-    seen: list[Tensor] = []
-    with ExitStack() as stack:
-        if top_k is not None:
-            stack.enter_context(probes.keep_top_k(layer, top_k))
-        w_2 = layer.get_submodule("w_2")
-        stack.enter_context(
-            w_2.register_forward_hook(lambda _, i, __: seen.append(i[0]))
-        )
-        y = layer(x[None])
-    return seen[-1][0], y[0]
+    if layer.w_1.bias is not None:
+        raise ValueError("the rows have no room for biases: build it with bias=False")
+    with nullcontext() if top_k is None else probes.keep_top_k(layer, top_k):
+        (hidden,) = probes.hidden_values(layer, x[None]).values()
+    return hidden[0], layer.w_2(hidden)[0]
 
 
 def _writing(
-    layer: PositionwiseFeedForward | GLUFeedForward,
-    hidden: Tensor,
-    shown: bool,
-    width: float = 26,
+    layer: Layer, hidden: Tensor, shown: bool, width: float = 26
 ) -> list[Column]:
     writes = layer.w_2.weight.T
     adds = hidden[:, None] * writes
@@ -139,25 +124,17 @@ def _writing(
     ]
 
 
-def _frame(
-    rows: Rows,
-    layer: PositionwiseFeedForward | GLUFeedForward,
-    x: Tensor,
-    y: Tensor | None,
-) -> Drawing:
+def _frame(rows: Rows, x: Tensor, y: Tensor | None) -> Drawing:
     """The token above the rows that read it, and the sum under what they add."""
-    bias, last, width = layer.w_2.bias, rows.xs[-1], rows.columns[-1].width
+    last, width = rows.xs[-1], rows.columns[-1].width
     left = last - rows.columns[-1].span / 2
-    level = rows.bottom if bias is None else rows.bottom + rows.pitch
+    level = rows.bottom
     drawing = Drawing(level + FOOT)
     drawing.alt = f"The token is {vector(x)}. {rows.describe()}"
     drawing.label(11, 16, "x", size=14, bold=True)
     with drawing.group("x"):
         drawing.strip(rows.xs[0], 16, x, width=rows.columns[0].width)
     drawing.label(rows.xs[0] + 36, 16, "the token", size=11, anchor="start", muted=True)
-    if bias is not None:
-        drawing.label(left - 8, level - rows.pitch / 2, "bias b₂", anchor="end")
-        drawing.strip(last, level - rows.pitch / 2, bias, width=width)
     with drawing.group("y"):
         drawing.line((left, level + 4), (2 * last - left, level + 4))
         words = "the sum, y = FFN(x)"

@@ -24,16 +24,13 @@ def test_the_running_example_is_the_one_that_the_text_works():
 
 
 @pytest.mark.parametrize("activation", ["relu", "gelu", "silu"])
-@pytest.mark.parametrize("bias", [False, True])
-def test_every_number_of_a_plain_layer(activation, bias):
+def test_every_number_of_a_plain_layer(activation):
     torch.manual_seed(0)
-    layer = PositionwiseFeedForward(2, 5, 0.0, activation=activation, bias=bias)
+    layer = PositionwiseFeedForward(2, 5, 0.0, activation=activation, bias=False)
     drawing, hidden = unit_rows(layer, X), layer.activation(layer.w_1(X))
     assert numbers(drawing, "x") == rounded(X)
     assert column(drawing, "reads", 5) == rounded(layer.w_1.weight)
-    assert column(drawing, "pre-act." if bias else "pre-activation", 5) == rounded(
-        layer.w_1(X)
-    )
+    assert column(drawing, "pre-activation", 5) == rounded(layer.w_1(X))
     assert column(drawing, "activation", 5) == rounded(hidden)
     assert column(drawing, "writes", 5) == rounded(layer.w_2.weight.T)
     assert column(drawing, "adds", 5) == rounded((layer.w_2.weight * hidden).T)
@@ -51,6 +48,11 @@ def test_every_number_of_a_gated_layer(activation):
     assert column(drawing, "up", 4) == rounded(layer.w_1(X))
     assert column(drawing, "activation", 4) == rounded(gates * layer.w_1(X))
     assert numbers(drawing, "y") == rounded(layer(X))
+
+
+def test_a_layer_with_biases_is_refused():
+    with pytest.raises(ValueError, match="bias=False"):
+        unit_rows(PositionwiseFeedForward(2, 4), X)
 
 
 @pytest.mark.parametrize("k", [1, 3, 6])
