@@ -61,7 +61,27 @@ class Drawing:
     ) -> None:
         """One line of text. ``anchor`` says which part of it is at x."""
         muted = muted and not self._faint  # twice faded, it could not be read
-        self._parts.append(_text(x, y, text, size, anchor, bold, muted))
+        if size < SMALLEST_TEXT:
+            raise ValueError(
+                f"size must be at least {SMALLEST_TEXT}, to be read on a phone, got {size}"
+            )
+        # Jupyter typesets $...$ and \(...\) in outputs, but never across an element.
+        content = re.sub(r"[$\\]", r"<tspan>\g<0></tspan>", escape(text))
+        if isinstance(text, Formula):
+            lowered = rf'<tspan dy="3" font-size="{SMALLEST_TEXT}">\1</tspan>'
+            raised = (
+                '<tspan dy="-3">\u200b</tspan>'  # a shift needs a character to act on
+            )
+            content = re.sub(r"_\{(.*?)\}", lowered + raised, content)
+        attributes = {
+            "x": x,
+            "y": y + 0.35 * size,  # from the middle of a digit to its baseline
+            "font_size": size,
+            "text_anchor": None if anchor == "middle" else anchor,
+            "font_weight": 600 if bold else None,
+            "fill_opacity": 0.75 if muted else None,
+        }
+        self._parts.append(_tag("text", attributes, content))
 
     def cell(
         self,
@@ -91,9 +111,9 @@ class Drawing:
         if text is None:
             text = "" if value is None else number(value)
         size = 13 if 7.5 * len(text) < width - 6 else SMALLEST_TEXT
-        self._parts.append(
-            self._shape("rect", tile) + (_text(x, y, text, size) if text else "")
-        )
+        self._add("rect", tile)
+        if text:
+            self.label(x, y, text, size=size)
 
     def strip(
         self,
@@ -141,9 +161,7 @@ class Drawing:
         """A rectangle: a part of a model, a bar, or with ``fill=0`` an outline."""
         look = dict(fill=colour, fill_opacity=fill, stroke=colour, stroke_width=1.25)
         dashes = {"stroke_dasharray": "4 3" if dashed else None}
-        self._parts.append(
-            self._shape("rect", _rect(x, y, width, height, radius) | look | dashes)
-        )
+        self._add("rect", _rect(x, y, width, height, radius) | look | dashes)
         if text:
             self.label(x, y, text, size=13)
 
@@ -179,7 +197,7 @@ class Drawing:
             "stroke_linejoin": "round",
             "stroke_dasharray": "4 3" if dashed else None,
         }
-        self._parts.append(self._shape("polyline", path))
+        self._add("polyline", path)
 
     def arrow(
         self,
@@ -213,8 +231,9 @@ class Drawing:
         self._faint = before
         self._parts.append("</g>")
 
-    def _shape(self, name: str, attributes: dict[str, Any]) -> str:
-        return _tag(name, attributes | {"opacity": 0.4 if self._faint else None})
+    def _add(self, shape: str, attributes: dict[str, Any]) -> None:
+        opacity = 0.4 if self._faint else None
+        self._parts.append(_tag(shape, attributes | {"opacity": opacity}))
 
     def pieces(self) -> list[str]:
         """The SVG in pieces, most of which two states of an explorer have in common."""
@@ -255,33 +274,3 @@ def _tag(name: str, attributes: dict[str, Any], content: str = "") -> str:
 
 def _rect(x: float, y: float, width: float, height: float, rx: float) -> dict[str, Any]:
     return dict(x=x - width / 2, y=y - height / 2, width=width, height=height, rx=rx)
-
-
-def _text(
-    x: float,
-    y: float,
-    text: str,
-    size: float,
-    anchor: Anchor = "middle",
-    bold: bool = False,
-    muted: bool = False,
-) -> str:
-    if size < SMALLEST_TEXT:
-        raise ValueError(
-            f"size must be at least {SMALLEST_TEXT}, to be read on a phone, got {size}"
-        )
-    # Jupyter typesets $...$ and \(...\) in outputs, but never across an element.
-    content = re.sub(r"[$\\]", r"<tspan>\g<0></tspan>", escape(text))
-    if isinstance(text, Formula):
-        lowered = rf'<tspan dy="3" font-size="{SMALLEST_TEXT}">\1</tspan>'
-        raised = '<tspan dy="-3">\u200b</tspan>'  # a shift needs a character to act on
-        content = re.sub(r"_\{(.*?)\}", lowered + raised, content)
-    attributes = {
-        "x": x,
-        "y": y + 0.35 * size,  # from the middle of a digit to its baseline
-        "font_size": size,
-        "text_anchor": None if anchor == "middle" else anchor,
-        "font_weight": 600 if bold else None,
-        "fill_opacity": 0.75 if muted else None,
-    }
-    return _tag("text", attributes, content)
