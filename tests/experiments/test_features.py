@@ -11,16 +11,8 @@ from ffn_teach.experiments import gpt2_edit, load, transcoder
 from ffn_teach.experiments.fact_capacity import bits_held
 from ffn_teach.experiments.gpt2_units import two_words
 from ffn_teach.experiments.support.rates import MOST_RATES, TUNING_SEED, tuned
-from ffn_teach.experiments.support.runner import run_case
+from tests.experiments.test_recordings import redo
 from tests.helpers import GPT2, assert_close
-
-
-def redo(name, case, **changes):
-    recording = load(name)
-    (old,) = recording.select(**case)
-    if "learning_rate" in old:
-        changes["rates"] = [old["learning_rate"]]
-    return run_case(name, recording.settings | changes, "cpu", case), old
 
 
 @pytest.mark.parametrize("best", [0.125, 2, 16])

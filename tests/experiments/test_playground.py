@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from ffn_teach.experiments import load, playground
-from ffn_teach.experiments.support.runner import run_case
 from ffn_teach.experiments.support.small_model import text_task
 from ffn_teach.lab import evaluate
+from tests.experiments.test_recordings import redo
 from tests.helpers import assert_close
 
 VARIANTS = playground.SETTINGS["grid"]["variant"]
@@ -23,13 +23,13 @@ def recorded(variant):
 @pytest.mark.slow
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_first_steps(variant):
-    settings, old, _ = recorded(variant)
-    brief = settings | {
+    settings, _, _ = recorded(variant)
+    brief = {
         "training": settings["training"] | {"stop_after": 3},
         "endings": settings["endings"] | {"characters": 512, "at_least": 1},
         "final_examples": 1,
     }
-    new = run_case("playground", brief, "cpu", {"variant": variant, "seed": 0})
+    new, old = redo("playground", {"variant": variant, "seed": 0}, **brief)
     assert_close(new["first_losses"], old["first_losses"], 1e-4)
     assert new.keys() - {"text_sha256"} == old.keys()
 

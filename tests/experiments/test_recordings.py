@@ -38,6 +38,8 @@ def redo_together(name, together, **changes):
     if "tuning" in settings:  # straight to the rate and the scale that were chosen
         settings["tuning"] = {"rates": [olds[0]["learning_rate"]]}
         settings["tuning"]["tune_scale"] = "scale" in olds[0] and [olds[0]["scale"]]
+    elif "tuning_rates" in olds[0]:
+        settings["rates"] = [olds[0]["learning_rate"]]
     settings |= changes | {"seeds": [together[0]["seed"]]}
     settings["grid"] = {
         axis: [*dict.fromkeys(case[axis] for case in together)]

@@ -10,10 +10,10 @@ from ffn_teach.experiments import surgery_quantise as rounding
 from ffn_teach.experiments import surgery_recover as recover
 from ffn_teach.experiments import surgery_svd as svd
 from ffn_teach.experiments.support import editable
-from ffn_teach.experiments.support.runner import run_case
 from ffn_teach.lab import load_pretrained, load_tokenizer, reference_text
 from ffn_teach.probes import find_ffns
 from ffn_teach.surgery import prune_model, without
+from tests.experiments import test_recordings
 from tests.helpers import assert_close
 
 GPT2, SMOL = editable.MODELS
@@ -56,9 +56,8 @@ def model(request, hub):
 
 
 def redo(name, model, **changes):
-    recording, case = load(f"surgery_{name}"), {"model": model, "seed": 0}
-    new = run_case(recording.name, recording.settings | changes, "cpu", case)
-    return new, recording.select(**case)[0]
+    case = {"model": model, "seed": 0}
+    return test_recordings.redo(f"surgery_{name}", case, **changes)
 
 
 def first(losses):

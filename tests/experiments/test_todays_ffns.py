@@ -8,16 +8,10 @@ from ffn_teach import MoELayer
 from ffn_teach.experiments import atlas, expert_use, load
 from ffn_teach.experiments.expert_use import Reading
 from ffn_teach.experiments.granite_experts import in_common
-from ffn_teach.experiments.support.runner import run_case
 from ffn_teach.lab import TinyTransformer
 from ffn_teach.probes import expert_load, find_ffns
+from tests.experiments.test_recordings import redo
 from tests.helpers import assert_close
-
-
-def redo(name, case, **changes):
-    recording = load(name)
-    (old,) = recording.select(**case)
-    return run_case(name, recording.settings | changes, "cpu", case | {"seed": 0}), old
 
 
 @pytest.mark.slow
@@ -25,7 +19,7 @@ def redo(name, case, **changes):
     "model", ["Transformer base", "Granite-3.1-1B", "gpt-oss-120b"]
 )
 def test_the_atlas_is_counted_again(model):
-    new, old = redo("atlas", {"model": model})
+    new, old = redo("atlas", {"model": model, "seed": 0})
     assert new == old | {"text_sha256": ""}
 
 
@@ -127,6 +121,6 @@ def test_the_two_recordings_of_granite_saw_the_same_choices():
 def test_granite_experts(hub):
     hub(load("granite_experts").settings["model"])
     some = [0, 1, 8, 9]
-    new, old = redo("granite_experts", {}, passages=some, shuffles=1)
+    new, old = redo("granite_experts", {"seed": 0}, passages=some, shuffles=1)
     for key in ["passage_shares", "passage_touched"]:
         assert_close(new[key], np.array(old[key])[some], 0.01)

@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import math
+import pkgutil
 import platform
 import sys
 from functools import partial
@@ -16,51 +17,10 @@ from ffn_teach.lab import pick_device
 from ffn_teach.lab.report import hardware
 from ffn_teach.lab.trial.jobs import Job, key_of, working
 
-NAMES = [
-    "two_jobs",
-    "ffn_share",
-    "activity",
-    "top_k",
-    "overfitting",
-    "gating",
-    "ladder",
-    "moe_balance",
-    "moe_dense",
-    "fine_experts",
-    "norm_placement",
-    "dropout_place",
-    "model_sizes",
-    "t5_activity",
-    "real_top_k",
-    "granite_routing",
-    "granite_experts",
-    "atlas",
-    "gpt2_memory",
-    "fact_capacity",
-    "gpt2_units",
-    "transcoder",
-    "gpt2_edit",
-    "compact",
-    "dynamic_width",
-    "memory_slots",
-    "recipes",
-    "sweep_ratio",
-    "sweep_dropout",
-    "sweep_init",
-    "sweep_rate",
-    "sweep_bias",
-    "second_look",
-    "surgery_remove",
-    "surgery_prune",
-    "surgery_quantise",
-    "surgery_svd",
-    "surgery_upcycle",
-    "surgery_text",
-    "surgery_recover",
-    "surgery_time",
-    "speed_races",
-    "playground",
-]
+# Every module of ffn_teach.experiments is an experiment, but for these.
+HELPERS = ["__main__", "expert_use", "support"]
+_MODULES = pkgutil.iter_modules([str(Path(__file__).parents[1])])
+NAMES = [module.name for module in _MODULES if module.name not in HELPERS]
 
 
 def experiment(name: str) -> ModuleType:
@@ -72,16 +32,6 @@ def cases(settings: dict[str, Any]) -> list[dict[str, Any]]:
     axes = {**settings["grid"], "seed": settings["seeds"]}
     combinations = itertools.product(*axes.values())
     return [dict(zip(axes, values, strict=True)) for values in combinations]
-
-
-def run_case(
-    name: str, settings: dict[str, Any], device: str, case: dict[str, Any]
-) -> dict[str, Any]:
-    """One case alone. A variant on trial is tuned first, beside its baseline."""
-    grid = {axis: [case[axis]] for axis in settings["grid"]}
-    only = settings | {"grid": grid, "seeds": [case["seed"]]}
-    (run,) = all_runs(name, only, device, progress=False)
-    return run
 
 
 def all_runs(
