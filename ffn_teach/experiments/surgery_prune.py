@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from ffn_teach.experiments.support import editable
+from ffn_teach.probes import count_parameters
 from ffn_teach.surgery import by_activation, by_weight_size, keep_best
 
 MAX_WORKERS = 1
@@ -59,20 +60,20 @@ def pruned(
 
 def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     subject, folds = editable.load(model, device), settings["folds"]
-    numbers, shares = editable.scored(settings, model), settings["shares"]
-    baselines = subject.baselines(numbers)
+    baselines, shares = (
+        subject.baselines(range(settings["passages"])),
+        settings["shares"],
+    )
     result: dict[str, Any] = subject.record(baselines) | {
-        "parameters": sum(p.numel() for p in subject.model.parameters()),
-        "ffn_parameters": sum(p.numel() for f in subject.ffns for p in f.parameters()),
+        "parameters": count_parameters(subject.model),
+        "ffn_parameters": sum(map(count_parameters, subject.ffns)),
     }
     for rule in settings["rules"]:
         result[rule] = [[0.0] * len(baselines) for _ in shares]
-        for fold in sorted({n % folds for n in numbers}):
+        for fold in range(min(folds, len(baselines))):
             others = [n for n in range(len(subject.texts)) if n % folds != fold]
             for losses, share in zip(result[rule], shares, strict=True):
                 layers = pruned(subject, rule, share, others, seed * folds + fold)
                 with subject.edited(layers):
-                    for place, n in enumerate(numbers):
-                        if n % folds == fold:
-                            (losses[place],) = subject.losses([baselines[place]])
+                    losses[fold::folds] = subject.losses(baselines[fold::folds])
     return result

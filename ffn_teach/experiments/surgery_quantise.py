@@ -92,7 +92,7 @@ def trace_outlier(
 
 def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     subject = editable.load(model, device)
-    baselines = subject.baselines(editable.scored(settings, model))
+    baselines = subject.baselines(range(settings["passages"]))
     result = subject.record(baselines)
     for bits in settings["bits"]:
         for scale in settings["scales"]:

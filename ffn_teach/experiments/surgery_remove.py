@@ -13,7 +13,7 @@ LARGE = editable.LARGE
 
 def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     subject = editable.load(model, device)
-    baselines = subject.baselines(editable.scored(settings, model))
+    baselines = subject.baselines(range(settings["passages"]))
     losses = []
     for n, site in [*enumerate(find_ffns(subject.model))][:: settings["every"]]:
         with without(subject.model, site):

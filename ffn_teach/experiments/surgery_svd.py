@@ -54,7 +54,7 @@ def spectrum(values: Tensor, ranks: list[int]) -> dict[str, Any]:
 
 def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     subject = editable.load(model, device)
-    baselines = subject.baselines(editable.scored(settings, model))
+    baselines = subject.baselines(range(settings["passages"]))
     block = len(subject.ffns) // 2
     ffn, middle = subject.ffns[block], svds_of(subject.ffns[block])
     weight = ffn.w_2.weight

@@ -5,14 +5,17 @@ steps, and each has its own learning rate, chosen on windows that are not report
 """
 
 import copy
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import nn
 
 from ffn_teach.experiments.support import editable
+from ffn_teach.experiments.support.rates import tuned
 from ffn_teach.lab import TextTask, seeded
-from ffn_teach.layers import MoELayer, collect_routing
+from ffn_teach.layers import collect_routing
 from ffn_teach.surgery import upcycle
 
 MAX_WORKERS = 1
@@ -37,7 +40,7 @@ def windows(
     length: int,
     stop: int | None = None,
 ) -> list:
-    """Charts of evenly spaced pieces of the text."""
+    """Baselines of evenly spaced pieces of the text."""
     starts = torch.linspace(0, len(text) - 10 * length, count).int().tolist()[:stop]
     cut = dict(truncation=True, max_length=length, return_tensors="pt")
     pieces = (subject.tokenizer(text[n : n + 10 * length], **cut) for n in starts)
@@ -54,8 +57,8 @@ def trained(
     subject: editable.EditableModel,
     start: nn.Module,
     data: list,
-    rate: float,
     balance: float,
+    rate: float,
 ) -> tuple[nn.Module, list[float]]:
     """A copy of the layer after a step on each window, and its loss at each step."""
     layer, last = copy.deepcopy(start).requires_grad_(), len(subject.ffns) - 1
@@ -73,10 +76,8 @@ def trained(
 
 def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     subject, task = editable.load(model, device), TextTask()
-    baselines, last = (
-        subject.baselines(editable.scored(settings, model)),
-        len(subject.ffns) - 1,
-    )
+    baselines = subject.baselines(range(settings["passages"]))
+    last = len(subject.ffns) - 1
     result = subject.record(baselines)
     result |= {"block": last, "training_sha256": task.sha256}
 
@@ -105,32 +106,24 @@ def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     test = [baseline for baseline in held if not any(baseline is each for each in tune)]
     result["before"] = [baseline.loss for baseline in test]
 
-    for name, start in [("dense", dense), ("upcycled", moes[0])]:
-        rates, tried = list(settings["rates"]), {}
-        while rates:
-            rate = rates.pop()
-            layer, curve = trained(
-                subject, start, data, rate, settings["balance_weight"]
-            )
-            tried[rate] = sum(losses(layer, tune)) / len(tune)
-            best = min(tried, key=tried.__getitem__)
-            if rate == best:
-                kept, kept_curve = layer, curve
-            room = len(tried) < len(settings["rates"]) + settings["more_rates"]
-            if room and not rates and best in (min(tried), max(tried)):
-                rates.append(best * 3 if best == max(tried) else best / 3)
-        with collect_routing(kept) as routings:
-            after = losses(kept, test)
-        result[name] = {
-            "rate": best,
-            "tuning": sorted(tried.items()),
-            "curve": kept_curve,
-            "after": after,
+    def at_its_best_rate(start: nn.Module) -> dict[str, Any]:
+        train = partial(trained, subject, start, data, settings["balance_weight"])
+        most = len(settings["rates"]) + settings["more_rates"]
+
+        def tuning_loss(rate: float, _seed: int) -> float:
+            layer, _ = train(rate)
+            return fmean(losses(layer, tune))
+
+        found = tuned(tuning_loss, settings["rates"], factor=3, most=most)
+        tried = zip(found["tuning_rates"], found["tuning_losses"], strict=True)
+        layer, curve = train(found["learning_rate"])
+        return {
+            "rate": found["learning_rate"],
+            "tuning": [(rate, loss) for rate, (loss,) in tried],
+            "curve": curve,
+            "after": losses(layer, test),
         }
-        if isinstance(kept, MoELayer):
-            moved = (kept.gate.weight - moes[0].gate.weight).norm()
-            result[name]["router_moved"] = (moved / moes[0].gate.weight.norm()).item()
-            result[name]["load"] = (
-                torch.stack([r.load() for r in routings]).sum(0).tolist()
-            )
+
+    result["dense"] = at_its_best_rate(dense)
+    result["upcycled"] = at_its_best_rate(moes[0])
     return result

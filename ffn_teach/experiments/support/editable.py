@@ -22,11 +22,6 @@ LARGE = {
 SHARED = {"passages": 24, "grid": {"model": MODELS}, "seeds": [0]}
 
 
-def scored(settings: dict[str, Any], model: str) -> range:
-    """The passages' numbers. A ``"stride"`` of ``{model: 4}`` takes every fourth."""
-    return range(0, settings["passages"], settings.get("stride", {}).get(model, 1))
-
-
 class Baseline(NamedTuple):
     """What the unedited model did on one text. Each list has an item for each block."""
 
@@ -109,12 +104,9 @@ class EditableModel:
         return self.edited(dict(enumerate(map(edit, self.ffns))))
 
     def record(self, baselines: Sequence[Baseline]) -> dict[str, Any]:
-        """What every run holds: its sources, and the unedited loss on each passage."""
-        kinds = {
-            id(baseline): passages()[n].kind for n, baseline in self._baselines.items()
-        }
+        """What every run holds: its sources, and the first passages' unedited losses."""
         return provenance(self.name) | {
-            "kinds": [kinds[id(baseline)] for baseline in baselines],
+            "kinds": [passage.kind for passage in passages()[: len(baselines)]],
             "tokens": [baseline.ids.numel() for baseline in baselines],
             "unedited": [baseline.loss for baseline in baselines],
         }

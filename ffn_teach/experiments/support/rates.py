@@ -8,19 +8,23 @@ TUNING_SEED, MOST_RATES = 1000, 7
 
 
 def tuned(
-    loss: Callable[[float, int], float], rates: Sequence[float]
+    loss: Callable[[float, int], float],
+    rates: Sequence[float],
+    factor: int = 2,
+    most: int = MOST_RATES,
 ) -> dict[str, Any]:
-    """Try ``loss(rate, seed)``, and double or halve until the best is at no edge.
+    """Try ``loss(rate, seed)``, and go on by ``factor`` until the best is at no edge.
 
-    A tie goes to the rate nearest the middle. A single rate is taken untried.
+    A tie goes to the rate nearest the middle. A single rate is taken untried, and no
+    more than ``most`` are tried.
     """
     losses = {rate: loss(rate, TUNING_SEED) for rate in rates if len(rates) > 1}
     best, middle = rates[0], geometric_mean(rates)
     while losses:
         best = min(losses, key=lambda r: (losses[r], max(r / middle, middle / r)))
-        if min(losses) < best < max(losses) or len(losses) >= MOST_RATES:
+        if min(losses) < best < max(losses) or len(losses) >= most:
             break
-        further = best / 2 if best == min(losses) else best * 2
+        further = best / factor if best == min(losses) else best * factor
         losses[further] = loss(further, TUNING_SEED)
     return {
         "learning_rate": best,
