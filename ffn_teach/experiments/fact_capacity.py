@@ -12,6 +12,7 @@ from ffn_teach.experiments.support.rates import tuned
 from ffn_teach.lab import seeded
 from ffn_teach.layers import PositionwiseFeedForward
 from ffn_teach.probes import count_parameters
+from ffn_teach.surgery.shrinking import round_to_bits
 
 SETTINGS = {
     "d_model": 16,  # also the number of possible answers, so a fact is 4 bits
@@ -45,11 +46,6 @@ def bits_held(logits: Tensor, answers: Tensor) -> float:
     return facts * nats / math.log(2)
 
 
-def _rounded(weight: Tensor, bits: int) -> Tensor:
-    step = weight.abs().amax(dim=-1, keepdim=True) / (2 ** (bits - 1) - 1)
-    return (weight / step).round() * step
-
-
 @cache  # the tuning runs serve every seed
 def _fill(
     d_model: int, d_ff: int, offered: float, steps: int, device: str, *how: Any
@@ -61,7 +57,9 @@ def _fill(
         names = torch.randn(facts, d_model).to(device)
         answers = torch.randint(d_model, (facts,)).to(device)
     learn_facts(ffn, names, answers, steps, rate)
-    coarse = {name: _rounded(each, 8) for name, each in ffn.named_parameters()}
+    coarse = {
+        name: round_to_bits(p, 8, p.shape[-1]) for name, p in ffn.named_parameters()
+    }
     return {
         "parameters": count_parameters(ffn),
         "facts": facts,

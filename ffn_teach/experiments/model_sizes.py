@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from ffn_teach.experiments import atlas
-from ffn_teach.lab import load_architecture
-from ffn_teach.probes import count_parameters, find_ffns
+from ffn_teach.lab import describe_architecture, load_architecture
+from ffn_teach.probes import find_ffns
 
 MAX_WORKERS = 1
 MODELS = [
@@ -20,6 +20,8 @@ MODELS = [
     "Llama-3-8B",
     "Mixtral-8x7B",
 ]
+SIZES = ["d_model", "d_ff", "layers", "experts", "top_k"]
+COUNTS = ["parameters", "in_ffns", "in_embeddings"]
 SETTINGS = {"grid": {"model": MODELS}, "seeds": [0]}
 LARGE: dict[str, Any] = {}
 
@@ -44,22 +46,11 @@ def _norm_placement(model: nn.Module) -> str:
 
 
 def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
-    built: Any = load_architecture(atlas.MODELS[model]["config"])
-    sites = find_ffns(built)
-    tables = [part for part in built.modules() if isinstance(part, nn.Embedding)]
-    head = built.get_output_embeddings()
-    if head is not None:
-        tables.append(head)
+    config = atlas.MODELS[model]["config"]
+    built, described = load_architecture(config), describe_architecture(config)
     return {
         "text_sha256": "",
         "norm": _norm_placement(built),
-        "kind": sites[0].kind,
-        "d_model": sites[0].d_model,
-        "d_ff": sites[0].d_ff,
-        "layers": len(sites),
-        "experts": sites[0].num_experts,
-        "top_k": sites[0].top_k,
-        "parameters": count_parameters(built),
-        "in_ffns": sum(site.n_params for site in sites),
-        "in_embeddings": count_parameters(nn.ModuleList(tables)),
+        "kind": find_ffns(built)[0].kind,
+        **{key: described[key] for key in SIZES + COUNTS},
     }
