@@ -168,5 +168,5 @@ def run(settings: dict[str, Any], device: str, layer: int, seed: int) -> dict:
             editor.w_2.weight.copy_(trained + rank_one(change, key, direction).T)
             edit[name] = answers(n)
         editor.w_2.weight.copy_(trained)
-        edits.append(edit | {"change": change.norm().item()})
+        edits.append(edit)
     return provenance(settings["model"]) | {"keys": len(keys), "edits": edits}

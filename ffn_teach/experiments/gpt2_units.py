@@ -96,7 +96,6 @@ def run(settings: dict[str, Any], device: str, seed: int) -> dict:
             [*places[start + each.argmax()], each.max().item()]
             for start, each in zip(starts, column, strict=False)
         ],
-        "awake": (torch.cat(column) > 1).sum().item(),
         "tests": [found[:, unit].tolist() for found in tests.values()],
         # For each pair of words, how many units are among the strongest for both.
         "in_common": [[len(a & b) for b in leaders] for a in leaders],

@@ -48,7 +48,6 @@ def in_common(readings: Sequence[Reading], seed: int) -> dict[str, Any]:
             found[n] = (used[partners] * used[n]).sum(axis=-1)  # (partners, layers)
     common, where = np.stack([*found.values()]), passage[[*found]]
     return {
-        "paired_tokens": len(found),
         "common": common.mean(axis=0).tolist(),
         "passage_common": [
             common[where == n].mean(axis=(0, 2)).tolist() for n in np.unique(where)

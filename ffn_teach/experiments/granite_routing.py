@@ -26,7 +26,7 @@ LARGE = {"model": "ibm-granite/granite-3.1-3b-a800m-instruct"}
 def run(settings: dict[str, Any], device: str, seed: int) -> dict:
     model: Any = load_pretrained(settings["model"], device)
     tokenizer, sites = load_tokenizer(settings["model"]), find_ffns(model)
-    texts = [passages()[n] for n in settings["passages"]]
+    pictured = passages()[settings["passages"][0]].text
     batches = [tokenised(tokenizer)[n].to(device) for n in settings["passages"]]
     count, shown = sites[0].num_experts, settings["pictured_tokens"]
 
@@ -36,16 +36,16 @@ def run(settings: dict[str, Any], device: str, seed: int) -> dict:
     def score(_: Any, args: tuple, output: Any) -> None:
         losses.append(F.cross_entropy(output.logits[0, :-1], args[0][0, 1:]).item())
 
-    def routed(ids: Tensor, top_k: int) -> list[Tensor]:
-        """The experts and their weights, both (layers, tokens, top_k)."""
+    def routed(ids: Tensor, top_k: int) -> Tensor:
+        """The experts, as (layers, tokens, top_k)."""
         for site in sites:
             site.module.router.top_k = top_k  # type: ignore[union-attr]
         layers = chosen_experts(model, ids, sites=sites).values()
-        return [torch.stack(part) for part in zip(*layers, strict=True)]
+        return torch.stack([experts for experts, _ in layers])
 
     with model.register_forward_hook(score):
         choices, *_ = ([routed(ids, k) for ids in batches] for k in settings["top_k"])
-    experts, weights = (torch.cat(part, dim=1) for part in zip(*choices, strict=True))
+    experts = torch.cat(choices, dim=1)
     _, tokens, top_k = experts.shape
     lengths = [ids.shape[1] for ids in batches]
     loss = torch.tensor(losses).view(-1, len(batches))
@@ -61,17 +61,12 @@ def run(settings: dict[str, Any], device: str, seed: int) -> dict:
 
     return provenance(settings["model"]) | {
         "tokens": tokens,
-        "labels": token_labels(tokenizer, texts[0].text)[:shown],
+        "labels": token_labels(tokenizer, pictured)[:shown],
         "experts": experts[:, :shown].tolist(),
-        "weights": weights[:, :shown].round(decimals=2).tolist(),
         "load": loads(experts),
-        "random_experts": drawn[0, :shown].tolist(),
         "random_load": loads(drawn),
         "loss": ((loss * guesses).sum(dim=1) / guesses.sum()).tolist(),
-        "passage_names": [each.name for each in texts],
-        "passage_kinds": [each.kind for each in texts],
         "passage_tokens": lengths,
         "passage_load": [loads(each) for each in experts.split(lengths, dim=1)],
-        "passage_random_load": [loads(each)[0] for each in drawn.split(lengths, dim=1)],
         "passage_loss": loss.tolist(),
     }

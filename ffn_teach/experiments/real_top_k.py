@@ -58,7 +58,6 @@ def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     each = [replace(subject, batches=[batch]) for batch in batches]
     negatives = [one.cost(lambda: without_negatives(subject)) for one in each]
     result = provenance(model) | {
-        "measure": subject.measure,
         "passages": list(texts),
         # By passage, then by share.
         "loss": [

@@ -142,7 +142,7 @@ def _examples(strengths: Tensor, texts: list[str], scores: dict[str, Any]) -> li
         )
         examples.append(
             {key: scores[key][n].item() for key in ["live", "whole"]}
-            | {"rule": scores["rule"][n], "awake": len(awake) / len(column)}
+            | {"rule": scores["rule"][n]}
             | {"places": [(texts[at][-14:], column[at].item()) for at in places]}
         )
     return examples
@@ -155,7 +155,7 @@ def run(
     case = recipe, device, width, kept, settings["steps"]
     tuning = tuned(lambda *how: _fitted(*case, *how)[1], settings["rates"])
     transcoder, missed = _fitted(*case, tuning["learning_rate"], seed)
-    started, missed_at_start = _fitted(recipe, device, width, kept, 0, 0.0, seed)
+    started, _ = _fitted(recipe, device, width, kept, 0, 0.0, seed)
     task, model, seen = _subject(recipe, device, seed)
     ffn = model.blocks[0].feed_forward.ffn
     usual = ffn(seen).mean(dim=0)
@@ -186,7 +186,6 @@ def run(
         "text_sha256": task.sha256,
         **tuning,
         "missed": missed,
-        "missed_at_start": missed_at_start,
         "awake_units": (units > 0).sum().item() / len(units),
         "loss": loss_with(ffn.forward),
         "loss_with_transcoder": loss_with(transcoder),
@@ -199,7 +198,6 @@ def run(
         result[f"{kind}_live"] = len(scores["live"])
         for key in ["top", "whole"]:
             result[f"{kind}_{key}"] = scores[key].mean().item()
-        result[f"{kind}_counts"] = scores["whole"].histc(10, 0, 1).int().tolist()
         if seed == 0 and kind in ["units", "features"]:
             with seeded(seed):
                 result[f"{kind}_examples"] = _examples(strengths, texts, scores)
