@@ -46,7 +46,7 @@ def redo_together(name, together, **changes):
         for axis in settings["grid"]
     }
     # It changes no number, and takes longer than the steps that are redone.
-    with patch.object(Variant, "examined", lambda self: self):
+    with patch.object(Variant, "examine"):
         runs = all_runs(name, settings, "cpu", progress=False)
     news = [run for case in together for run in runs if case.items() <= run.items()]
     return list(zip(news, olds, strict=True))
