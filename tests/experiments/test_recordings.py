@@ -32,7 +32,7 @@ def redo_together(name, together, **changes):
     """New and old runs of cases that share a seed, a rate and a scale."""
     recording = load(name)
     settings = copy.deepcopy(recording.settings)
-    if "stop_after" in changes:
+    if "stop_after" in changes and "train" in settings:
         settings["train"]["stop_after"] = changes.pop("stop_after")
     olds = [run for case in together for run in recording.select(**case)]
     if "tuning" in settings:  # straight to the rate and the scale that were chosen
