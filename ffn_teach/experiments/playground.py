@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ffn_teach.experiments.support.small_model import ffn_inputs, text_task
+from ffn_teach.experiments.support.small_model import text_task
 from ffn_teach.lab import TextTask, TinyTransformer, TrainSettings, evaluate, train
 from ffn_teach.lab.transformer import PLAIN_FFN, ffns_of
 from ffn_teach.layers import GLUFeedForward, MoELayer
@@ -126,18 +126,29 @@ def profiles(
     row = torch.where(common, common.cumsum(0) - 1, len(names))[which]
 
     layers = []
-    for block, ffn in enumerate(ffns_of(model)):
-        inputs = ffn_inputs(model, windows, block)[:, length - 1 :]
-        hidden = torch.cat(
-            [hidden_values(ffn, x.flatten(0, 1)) for x in inputs.split(16)]
-        )
-        # The last row takes the rare endings.
-        sums = torch.zeros(len(names) + 1, hidden.shape[1])
-        sums.index_add_(0, row.flatten(), hidden)
-        peaks = hidden.abs().amax(dim=0)
+    sums: dict[nn.Module, Tensor] = {}
+    peaks: dict[nn.Module, Tensor] = {}
+    inputs: dict[nn.Module, Tensor] = {}
+    hooks = [
+        ffn.register_forward_pre_hook(lambda ffn, x: inputs.update({ffn: x[0]}))
+        for ffn in ffns_of(model)
+    ]
+    for batch, rows in zip(windows.split(16), row.split(16), strict=True):
+        model(batch)
+        for ffn, x in inputs.items():
+            hidden = hidden_values(ffn, x[:, length - 1 :].flatten(0, 1))
+            if ffn not in sums:  # the last row takes the rare endings
+                sums[ffn] = torch.zeros(len(names) + 1, hidden.shape[1])
+                peaks[ffn] = torch.zeros(hidden.shape[1])
+            sums[ffn].index_add_(0, rows.flatten(), hidden)
+            peaks[ffn] = peaks[ffn].maximum(hidden.abs().amax(dim=0))
+    for hook in hooks:
+        hook.remove()
+
+    for ffn in ffns_of(model):
         units = []
-        means = (sums[:-1] / counts[common, None]).T
-        for mean, peak in zip(means, peaks.tolist(), strict=True):
+        means = (sums[ffn][:-1] / counts[common, None]).T
+        for mean, peak in zip(means, peaks[ffn].tolist(), strict=True):
             best = mean.abs().topk(keep).indices.tolist()
             reads = [[names[n], round(mean[n].item(), 1)] for n in best]
             units.append({"peak": round(peak, 1), "reads": [r for r in reads if r[1]]})

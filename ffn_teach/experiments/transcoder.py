@@ -107,8 +107,16 @@ def _subject(recipe: str, device: str, seed: int) -> tuple[Any, Any, Tensor]:
     how = TrainSettings(**training, seed=seed)
     train(model, task, how, device=device, progress=False)
     tokens, _ = task.batch("train", windows, torch.Generator().manual_seed(seed))
-    model.requires_grad_(False)
-    return task, model, small_model.ffn_inputs(model, tokens.to(device)).flatten(0, 1)
+    return task, model.requires_grad_(False), _inputs(model, tokens.to(device))
+
+
+def _inputs(model: Any, tokens: Tensor) -> Tensor:
+    seen: list[Tensor] = []
+    ffn = model.blocks[0].feed_forward.ffn
+    with ffn.register_forward_pre_hook(lambda _, args: seen.append(args[0])):
+        for batch in tokens.split(128):
+            model(batch)
+    return torch.cat(seen).flatten(0, 1)
 
 
 @cache  # the tuning runs serve every seed
@@ -125,8 +133,7 @@ def _fitted(
         imitate(transcoder, x - centre, y, steps, rate)
     transcoder.requires_grad_(False)
     transcoder.w_1.bias.sub_(transcoder.w_1.weight @ centre)  # now it takes x itself
-    tokens, _ = small_model.sample(model, task, 256)
-    x = small_model.ffn_inputs(model, tokens).flatten(0, 1)
+    x = _inputs(model, small_model.sample(model, task, 256)[0])
     missed = (transcoder(x) - ffn(x)).square().mean() / ffn(x).var(dim=0).mean()
     return transcoder, missed.item()
 
@@ -170,7 +177,7 @@ def run(
     text = task.splits["validation"]
     windows = text[: len(text) // task.context * task.context].view(-1, task.context)
     texts = [row[: n + 1] for row in map(task.decode, windows) for n in range(len(row))]
-    x = small_model.ffn_inputs(model, windows.to(device)).flatten(0, 1)
+    x = _inputs(model, windows.to(device))
     units = ffn.w_1(x).relu().cpu()
     with seeded(seed):
         untrained = torch.randn(x.shape[1], width).to(device)

@@ -114,16 +114,6 @@ def sample(model: nn.Module, task: Any, examples: int) -> tuple[Tensor, Tensor]:
     return inputs.to(device), targets.to(device)
 
 
-def ffn_inputs(model: nn.Module, tokens: Tensor, block: int = 0) -> Tensor:
-    """What one block's FFN is given for these windows: ``(windows, length, d_model)``."""
-    seen: list[Tensor] = []
-    ffn = ffns_of(model)[block]
-    with ffn.register_forward_pre_hook(lambda _, args: seen.append(args[0])):
-        for batch in tokens.split(128):
-            model(batch)
-    return torch.cat(seen)
-
-
 def final_loss(settings: dict[str, Any], model: nn.Module, task: Any) -> float:
     """The loss on the sample that every run's own ``loss`` uses."""
     return evaluate(model, task, examples=settings["final_examples"])
