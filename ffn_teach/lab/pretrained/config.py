@@ -49,7 +49,7 @@ def load_config(name: str | os.PathLike[str]) -> Any:
         )
     try:
         fields, _ = transformers.PretrainedConfig.get_config_dict(source)
-    except Exception as error:  # the hub's client has its own
+    except OSError as error:
         raise ValueError(
             f"could not load the model {str(name)!r}. Check the spelling and the "
             f"network, or give a folder written by save_pretrained. transformers "

@@ -66,7 +66,7 @@ def _reading_matrices(model: nn.Module, task: Task) -> dict[Tensor, int]:
     found: set[Tensor] = set()
     lengths: list[int] = []
 
-    def enter(part: nn.Module, args: tuple) -> tuple:
+    def enter(part: nn.Module, args: tuple) -> Any:
         """As a hook on every module, this also keeps a fused dispatch from hiding steps."""
         if part not in ffns:
             return args

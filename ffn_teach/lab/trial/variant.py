@@ -61,7 +61,7 @@ class Variant:
 
     def costs(self) -> dict[str, int]:
         """All of the FFNs' parameters, shared ones once, and their FLOPs for a token."""
-        ffns, x, flops = nn.ModuleList(ffns_of(self.model(0))), self._tokens(), 0
+        ffns, x, flops = nn.ModuleList(ffns_of(self.model(0))), self._tokens(), 0.0
         with observing(ffns), repeatable(0):
             for ffn in ffns:
                 y = ffn(x.clone())
