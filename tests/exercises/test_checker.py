@@ -194,6 +194,7 @@ ALARM_LEFT_FREE = pytest.mark.timeout(60, method="thread")
 
 
 @ALARM_LEFT_FREE
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [spins, catches_errors, swallows_one])
 def test_an_endless_loop_is_stopped_and_nothing_goes_off_later(judge, answer):
     assert "stopped after 0.05 seconds" in judge(answer).hint

@@ -76,7 +76,10 @@ def dense_in(site):
     return site.mixture.experts + site.mixture.shared if site.kind == "moe" else [site]
 
 
-@pytest.mark.parametrize("wrap", [LoRA, BareLoRA, FrozenLoRA, DoRA, nested])
+RARER = [pytest.param(w, marks=pytest.mark.slow) for w in [FrozenLoRA, DoRA, nested]]
+
+
+@pytest.mark.parametrize("wrap", [LoRA, BareLoRA, *RARER])
 @pytest.mark.parametrize(
     "title", ["ours", "Llama", "BERT", "OPT", "Phi-3", "Qwen2-MoE"]
 )

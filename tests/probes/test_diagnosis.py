@@ -66,7 +66,9 @@ HEALTHY = {name: make for name, (make, _) in LAYERS.items()} | {
 }
 
 
-@pytest.mark.parametrize("sizes", [(16, 64), (32, 8), (128, 512)])
+@pytest.mark.parametrize(
+    "sizes", [(16, 64), (32, 8), pytest.param((128, 512), marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("name", HEALTHY)
 def test_flags_no_healthy_layer(name, sizes):
     report = diagnose(HEALTHY[name](*sizes))

@@ -104,6 +104,7 @@ def cutting(model, settings):
     return nullcontext() if k == "all" else probes.keep_top_k(model, k)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", OFFERED["optimiser"])
 @pytest.mark.parametrize("case", CASES)
 def test_outputs_gradients_and_twenty_steps(js, case, optimiser):
