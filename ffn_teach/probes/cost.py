@@ -1,14 +1,14 @@
 """What a module costs: parameters to store, and arithmetic to run."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from ffn_teach.probes.state import experts_in_turn, observing
+from ffn_teach.probes.state import call_with, experts_in_turn, observing, tensors_in
 
 
 def count_parameters(module: nn.Module) -> int:
@@ -23,25 +23,23 @@ def count_flops(module: nn.Module, *args: Any, **kwargs: Any) -> int:
     multiply-and-add. Biases, activations and norms are left out, as is usual. A model
     from :func:`~ffn_teach.lab.load_architecture` is counted without its weights.
     """
-    meta = {weight.is_meta for weight in module.parameters()} == {True}
-
-    def ready(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        return value.detach().to("meta" if meta else value.device)
-
+    # The counter fails on a slice of a parameter that is taken with gradients off.
+    weights: dict = {each: each.detach() for each in module.parameters()}
+    meta = bool(weights) and all(each.is_meta for each in weights.values())
+    inputs = {
+        id(each): each.detach().to("meta" if meta else each.device)
+        for each in tensors_in((args, kwargs))
+    }
+    args = tuple(inputs.get(id(each), each) for each in args)
+    kwargs = {name: inputs.get(id(each), each) for name, each in kwargs.items()}
     # torch's counter has no formula for the CPU's fused attention, and would skip it.
     with (
         observing(module),
         experts_in_turn(module, "batched_mm") if meta else nullcontext(),
         sdpa_kernel(SDPBackend.MATH),
         FlopCounterMode(display=False, custom_mapping=FORMULAS) as counter,
-        ExitStack() as undo,
     ):
-        for weight in module.parameters():  # it fails on a slice of one that learns
-            undo.callback(weight.requires_grad_, weight.requires_grad)
-            weight.requires_grad_(False)
-        module(*map(ready, args), **{k: ready(v) for k, v in kwargs.items()})
+        call_with(module, weights, args, kwargs)
     return counter.get_total_flops()
 
 

@@ -2,13 +2,12 @@
 
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ffn_teach.probes.state import tensors_in
+from ffn_teach.probes.state import call_with, tensors_in
 
 
 def saved_bytes(module: nn.Module, x: Tensor) -> int:
@@ -23,11 +22,10 @@ def saved_bytes(module: nn.Module, x: Tensor) -> int:
         return tensor.detach()
 
     hooks = torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
+    buffers = {each: each.clone() for each in module.buffers()}
     given = x.detach().clone().requires_grad_(x.is_floating_point())
-    with torch.enable_grad(), hooks, ExitStack() as undo:
-        for buffer in module.buffers():  # training may change one
-            undo.callback(buffer.data.copy_, buffer.clone())
-        module(given)
+    with torch.enable_grad(), hooks:  # on copies, since training may change a buffer
+        call_with(module, buffers, (given,), {})
     weights = {id(parameter.untyped_storage()) for parameter in module.parameters()}
     return sum(each.nbytes() for key, each in saved.items() if key not in weights)
 

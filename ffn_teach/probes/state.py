@@ -132,6 +132,21 @@ def copy_without_hooks(module: Kind, swaps: dict[int, Any] | None = None) -> Kin
     return twin
 
 
+def call_with(
+    module: nn.Module, swaps: dict[Tensor, Tensor], args: tuple, kwargs: dict
+) -> None:
+    """Call a module with ``swaps[tensor]`` in place of each such parameter or buffer."""
+    named = {
+        name: swaps[tensor]
+        for path, part in module.named_modules()
+        for own in [part.named_parameters, part.named_buffers]
+        for name, tensor in own(path, recurse=False)
+        if tensor in swaps
+    }
+    # Left to tie them, torch swaps a shared module's twice, and never swaps them back.
+    torch.func.functional_call(module, named, args, kwargs, tie_weights=False)
+
+
 def tensors_in(value: Any) -> Iterator[Tensor]:
     """The tensors in a module's arguments or output, however they are packed."""
     if isinstance(value, Tensor):

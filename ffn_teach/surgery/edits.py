@@ -42,9 +42,9 @@ def replace(model: nn.Module, site: Site, layer: nn.Module) -> None:
         layer = joining.Adapter(layer, 0, flat=False)
         layer.casts = True
     swaps = {
-        f"{path}.{part}".strip("."): new
-        for part, new in joining.fittings(model, site, layer).items()
-        for path in joining.paths_to(model, site)
+        path: new
+        for old, new in joining.fittings(model, site, layer).items()
+        for path in joining.paths_to(model, site, old)
     }
     above = {part for path in swaps for part in joining.holders(model, path)}
     if above & set(layer.modules()):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ffn_teach.probes.find.dry_run import cpu_copy, noise, same, try_run
 from ffn_teach.probes.parts import features_last, norms_in, shape_of
-from ffn_teach.probes.site import Site, first_few, title
+from ffn_teach.probes.site import Site, title
 
 Output = Tensor | tuple  # a mixture may return its router's scores after its output
 
@@ -63,12 +63,12 @@ class Outlet(nn.Module):
         return y if self.turned else y.reshape(*hidden.shape[:-1], y.shape[-1])
 
 
-def paths_to(model: nn.Module, site: Site) -> list[str]:
-    """Wherever the model holds the site's module: blocks may share it."""
-    if site.origin is model:
+def paths_to(model: nn.Module, site: Site, part: nn.Module) -> list[str]:
+    """Wherever the model holds a part of the site: blocks may share it."""
+    if site.origin is model and part is site.module:  # which saves a walk of the model
         return site.paths
     everywhere = model.named_modules(remove_duplicate=False)
-    return [path for path, part in everywhere if part is site.module]
+    return [path for path, each in everywhere if each is part]
 
 
 def is_ours(site: Site) -> bool:
@@ -107,8 +107,10 @@ def bare_output(site: Site) -> Output | None:
     return returned[0] if bare else None
 
 
-def fittings(model: nn.Module, site: Site, layer: nn.Module) -> dict[str, nn.Module]:
-    """What must go at which path from the site's module, for ``layer`` to be its FFN."""
+def fittings(
+    model: nn.Module, site: Site, layer: nn.Module
+) -> dict[nn.Module, nn.Module]:
+    """What must take the place of which module, for ``layer`` to be the site's FFN."""
     old, output = site.module, bare_output(site)
     if output is not None and old is model:
         raise ValueError(
@@ -118,41 +120,46 @@ def fittings(model: nn.Module, site: Site, layer: nn.Module) -> dict[str, nn.Mod
     if output is not None:
         first, *spare = output if isinstance(output, tuple) else [output]
         plain = first.ndim > 2 and not spare and _passed_to(old) in ([], _extras(layer))
-        return {"": layer if plain else Adapter(layer, len(spare), first.ndim == 2)}
+        return {old: layer if plain else Adapter(layer, len(spare), first.ndim == 2)}
     if site.kind == "moe":
         raise ValueError(
             f"{title(site)} cannot be replaced: this mixture is woven into its block, by "
             f"a norm, a residual connection or a router that needs more than x"
         )
     _check_all_goes_through_down(site)
-    aside: dict[int, Tensor] = {}
-    inlets = [Inlet(up, aside) for up in site.ups]
     # A block that runs with its own maps must run with the fittings too.
-    x, trial = (
-        noise(1, 3, site.d_model, seed=0),
-        [*inlets, Outlet(nn.ReLU(), inlets[0])],
-    )
-    swaps = dict(zip([*site.ups, site.down], trial, strict=True))
-    works = try_run(cpu_copy(old, swaps), x) is not None
+    x, trial = noise(1, 3, site.d_model, seed=0), _bypass(site, nn.Identity())
+    works = try_run(cpu_copy(old, trial), x) is not None
     if not works and try_run(cpu_copy(old, {}), x) is not None:
         raise ValueError(
             f"{title(site)} does more with its linear maps than call them, as by reading "
             f"their weights, so it would not run with another layer in their place"
         )
-    return dict(zip(site.maps.paths, [*inlets, Outlet(layer, inlets[0])], strict=True))
+    return _bypass(site, layer)
+
+
+def _bypass(site: Site, layer: nn.Module) -> dict[nn.Module, nn.Module]:
+    aside: dict[int, Tensor] = {}
+    inlets = {up: Inlet(up, aside) for up in site.ups}
+    return {**inlets, site.down: Outlet(layer, inlets[site.ups[0]])}
 
 
 def _check_all_goes_through_down(site: Site) -> None:
-    """Another matrix or bias in the FFN could go on writing when its maps are gone."""
-    maps = tuple(f"{path}." for path in site.maps.paths)
-    others = [k for k, shape in site.shapes.items() if shape[1:] or "bias" in k]
-    others = [name for name in others if not name.startswith(maps)]
-    if others or site.maps.leaks:
-        raise ValueError(
-            f"{title(site)} also writes through {first_few(others) or 'its own code'}, "
-            f"beside {site.maps.down}, so that part would stay. Merge it in, or wrap the "
-            f"map with it."
-        )
+    """On a copy whose map out is silent, no other weight of the FFN may still write."""
+    maps = nn.ModuleList([*site.ups, site.down])
+    others = set(site.parameters) - set(maps.parameters())
+    x = noise(1, 3, site.d_model, seed=0)
+    for name, weight in site.module.named_parameters():
+        if weight in others and (weight.ndim > 1 or "bias" in name):
+            copy = cpu_copy(site.module, {})
+            copy.get_submodule(site.maps.down).register_forward_hook(zeroed)
+            before = try_run(copy, x)
+            copy.get_parameter(name).data = torch.zeros(weight.shape, device="cpu")
+            if before is not None and not same(try_run(copy, x), before):
+                raise ValueError(
+                    f"{title(site)} also writes through {name}, beside {site.maps.down}, "
+                    f"so that part would stay. Merge it in, or wrap the map with it."
+                )
 
 
 def _extras(module: nn.Module) -> list[str]:
@@ -195,11 +202,11 @@ def forget_source(parts: Iterable[nn.Module]) -> None:
 
 def ends_of(site: Site) -> list[nn.Module]:
     """The modules whose outputs make up the FFN's."""
-    if bare_output(site) is not None:
-        return [site.module]
     if site.kind != "moe":
         _check_all_goes_through_down(site)
         return [site.down]
+    if bare_output(site) is not None:
+        return [site.module]
     mixture = site.mixture
     if mixture.stacks and not mixture.path:
         raise ValueError(

@@ -101,7 +101,8 @@ def test_a_file_of_weights_is_refused_unread(tmp_path):
 
 def test_a_config_with_an_infinite_number_opens(tmp_path):
     transformers.Mamba2Config(num_hidden_layers=1).save_pretrained(tmp_path)
-    assert load_architecture(tmp_path).config.time_step_limit[1] == float("inf")
+    for source in [tmp_path, json.loads((tmp_path / "config.json").read_bytes())]:
+        assert load_architecture(source).config.time_step_limit[1] == float("inf")
 
 
 def test_a_class_label_is_not_taken_for_a_size():

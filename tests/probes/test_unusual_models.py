@@ -155,6 +155,18 @@ def test_saved_bytes_changes_no_buffer_and_takes_token_ids():
     assert model[1].num_batches_tracked == 0 and not model[1].running_mean.any()
 
 
+def test_saved_bytes_puts_back_a_buffer_that_the_layer_assigns():
+    class Counting(FFN):
+        def forward(self, x):
+            self.calls = self.calls + 1
+            return super().forward(x)
+
+    layer = Counting(8, 16)
+    layer.register_buffer("calls", torch.zeros(()))
+    assert probes.saved_bytes(layer, torch.randn(5, 8)) > 0
+    assert layer.calls == 0
+
+
 def test_the_wrong_kind_of_argument_is_named():
     model, x = FFN(8, 16), torch.randn(5, 8)
     sites = probes.find_ffns(model)

@@ -289,6 +289,17 @@ def test_a_shared_ffn_is_replaced_in_every_block():
     assert all(block.feed_forward.ffn is layer for block in model.blocks)
 
 
+def test_maps_that_blocks_share_are_replaced_in_each():
+    first, second = (nn.TransformerEncoderLayer(8, 2, 12) for _ in "ab")
+    second.linear1, second.linear2 = first.linear1, first.linear2
+    model, x = nn.Sequential(first, second).eval(), torch.randn(3, 2, 8)
+    (site,) = find_ffns(model)
+    with without(model, site):
+        removed = model(x)
+    replace(model, site, silent(8))
+    assert_close(model(x), removed)
+
+
 def test_a_mask_still_reaches_an_moe_and_does_not_trouble_a_dense_layer():
     model = ft.FFNSublayer(ft.MoELayer(8, 12, 4), 8).eval()
     x, mask = torch.randn(3, 8), torch.tensor([True, False, True])

@@ -56,7 +56,9 @@ def load_config(name: str | os.PathLike[str]) -> Any:
             f"said: {summary(error)}"
         ) from error
     if not fields:
-        raise ValueError(f"{source!r} has no config.json: it may be PEFT's adapters")
+        raise ValueError(
+            f"{source!r} has no config.json: it may hold only PEFT's adapters"
+        )
     return config_from(fields)
 
 
@@ -90,16 +92,20 @@ def read_fields(file: Path) -> dict[str, Any]:
             f"Give the config.json that lies beside the weights."
         )
     try:
-        fields = json.loads(file.read_bytes(), object_hook=_with_infinities)
+        fields = json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file} is not a valid JSON file: {error}") from error
     require(isinstance(fields, dict), str(file), type(fields), "a JSON object")
     return fields
 
 
-def _with_infinities(fields: dict[str, Any]) -> Any:
-    """transformers writes an infinite number as an object."""
-    return float(fields["__float__"]) if [*fields] == ["__float__"] else fields
+def _decoded(value: Any) -> Any:
+    """A copy, with the infinite numbers that transformers writes as objects put back."""
+    if not isinstance(value, Mapping):
+        return [*map(_decoded, value)] if isinstance(value, list) else copy.copy(value)
+    if [*value] == ["__float__"]:
+        return float(value["__float__"])
+    return {key: _decoded(each) for key, each in value.items()}
 
 
 def config_from(fields: Mapping[str, Any]) -> Any:
@@ -112,9 +118,7 @@ def config_from(fields: Mapping[str, Any]) -> Any:
         raise ValueError(*NOTICE.values())
     check_limits(fields)
     try:
-        return config_of(
-            transformers.CONFIG_MAPPING[family], copy.deepcopy(dict(fields))
-        )
+        return config_of(transformers.CONFIG_MAPPING[family], _decoded(fields))
     except Exception as error:  # each config class checks its fields in its own way
         raise ValueError(f"this is no {family} config: {summary(error)}") from error
 

@@ -136,7 +136,11 @@ class Variant:
                 f"which imports ffn_teach and other installed packages afresh. If you have "
                 f"edited one, restart Python; if you patched it in memory, pass workers=1."
             )
-        return observer.run(self.model(how.seed, scale), self.task, how)
+        try:
+            return observer.run(self.model(how.seed, scale), self.task, how)
+        except Exception as error:
+            error.add_note(f"This came while training the variant {self.name!r}.")
+            raise
 
     def _starts_as_before(self) -> bool:
         """Whether its first loss is the same but for rounding, which varies by threads."""
