@@ -162,7 +162,8 @@ def test_an_example_runs_by_itself_and_prints_what_the_page_shows(
 ):
     if GPT2 in EXAMPLES[title]:
         hub(GPT2)
-    run(f"import os; os.chdir({str(tmp_path)!r})\n%reset -f")
+    # %reset collects garbage, and would walk all of torch's objects each time.
+    run(f"import gc, os; gc.freeze(); os.chdir({str(tmp_path)!r})\n%reset -f")
     agree = doctest.OutputChecker().check_output
     for line in doctest.DocTestParser().get_examples(EXAMPLES[title]):
         shown = run(line.source)

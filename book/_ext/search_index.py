@@ -9,10 +9,11 @@ from typing import Any
 from bs4 import BeautifulSoup, Tag
 from sphinx.application import Sphinx
 
+NO_TEXT = ["script", "style", "noscript", "svg", "select", "mjx-math"]
 UNREAD = (
-    "script, style, noscript, svg, select, .headerlink, .toctree-wrapper, "
-    ".ffn-controls, .ffn-readout, .ffn-tools, .ffn-code-label, .ffn-unbuilt, "
-    ".ffn-run, .ffn-review, .ffn-question > details, [data-given], div.math, mjx-math"
+    ".headerlink, .toctree-wrapper, .ffn-controls, .ffn-readout, .ffn-tools, "
+    ".ffn-code-label, .ffn-unbuilt, .ffn-run, .ffn-review, .ffn-question > details, "
+    "[data-given], div.math"
 )
 LINK = re.compile(r'(?s)<a class="reference internal" href="([^"#]+)">(.*?)</a>')
 BLOCKS = ["p", "div", "li", "td", "th", "dt", "dd", "figcaption", "summary", "br"]
@@ -23,6 +24,8 @@ def passages(body: str) -> list[dict[str, str]]:
     """``folded`` ranks below the prose: code, answers and solutions. ``defines`` ranks
     above it: the words in bold, which is how the book marks a new term."""
     soup = BeautifulSoup(body, "html.parser")
+    for tag in soup.find_all(NO_TEXT):  # most of a page, and selectors are slow
+        tag.extract()
     for tag in soup.select(UNREAD):
         tag.extract()
     for tag in soup.find_all(BLOCKS):

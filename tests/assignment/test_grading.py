@@ -97,7 +97,7 @@ def graded(versions, submission, tmp_path_factory):
     }
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize(
     ("name", "lost", "notes"),
     [
@@ -139,7 +139,7 @@ def test_each_loses_only_its_own_points(graded, name, lost, notes):
     assert bool(row["notes"]) == bool(notes)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_names_stay_text_and_other_files_stop_nothing(graded):
     table, rows = graded
     assert table.read_bytes().startswith(b"\xef\xbb\xbf")
@@ -154,7 +154,7 @@ def test_names_stay_text_and_other_files_stop_nothing(graded):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_each_student_gets_a_report_that_gives_nothing_away(graded, versions):
     table, rows = graded
     folder = table.with_name("grades-reports")
@@ -246,7 +246,7 @@ def test_a_fault_of_ours_gives_no_mark_and_stops_no_other(
     assert len(list((tmp_path / "grades-reports").iterdir())) == 3
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_kernel_that_fills_memory_is_ended(monkeypatch):
     monkeypatch.setattr(kernel, "MOST_GB", 0.2)
     with kernel.new_kernel("import time") as running:

@@ -31,7 +31,7 @@ def test_the_students_notebook_holds_no_secret_and_the_teachers_holds_all(versio
         assert "hidden=True" in everything
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_the_wheel_holds_no_secret(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-twheel", f"-d{tmp_path}"]
     subprocess.run(build, cwd=ROOT, check=True)
@@ -81,7 +81,7 @@ def test_make_writes_both_folders_and_removes_nothing(versions, tmp_path, monkey
     }
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_a_renamed_notebook_runs_whole_and_passes_its_checks(submission, tmp_path):
     notebook = submission(
         {

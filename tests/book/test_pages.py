@@ -1,6 +1,6 @@
 """Every page of the built book, opened from file:// with no network.
 
-Opening a page is the dear part, so each is opened once and put through every check.
+One pass checks that a page works, and an extra one that it can be read everywhere.
 """
 
 from functools import cache
@@ -118,6 +118,18 @@ def test_a_page(visit, name):
     check_text(page)
     check_questions(page)
     check_explorers(page, explorers)
+    assert opened.problems == []
+
+
+@pytest.mark.extra
+@pytest.mark.usefixtures("built")
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_on_a_projector_a_phone_and_paper(visit, name):
+    opened = visit(HTML / f"{name}.html", reduced_motion="reduce")
+    page = opened.page
+    check_questions(page)  # which puts the replies, and what they held back, on show
+    for explorer in page.locator(".ffn-explore").all():
+        reach(explorer)
     assert page.evaluate(OFF_THE_PROJECTOR) == []
     assert violations(page) == []
 

@@ -50,7 +50,7 @@ def test_bits_held_by_three_facts(p, bits):
     assert bits_held(probs.log(), torch.arange(3)) == pytest.approx(3 * bits, abs=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("exposures", [100, 1000])
 def test_fact_capacity(exposures):
     case = {"d_ff": 32, "offered": 2, "exposures": exposures, "seed": 4}
@@ -89,7 +89,7 @@ def test_readability_tells_one_meaning_from_two_and_from_luck():
     assert scores["top"][[0, 2]].tolist() == [1, 0]
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_transcoder():
     new, old = redo("transcoder", {"width": 256, "kept": 4, "seed": 0})
     assert new["loss"] < new["loss_with_transcoder"] < new["loss_when_cut"]

@@ -33,7 +33,7 @@ def quick(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 def test_the_command_writes_the_same_recording_with_any_workers(quick, capsys):
     for workers in "12":
         out = f"{workers}.json"
@@ -94,7 +94,7 @@ def test_a_failed_write_loses_neither_the_old_file_nor_the_runs(
     assert sorted(os.listdir()) == ["new.json", "old.json"]
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_workers_end_when_the_command_is_killed(tmp_path):
     words = ["-m", "ffn_teach.experiments", "gating", "--device=cpu", "--workers=2"]

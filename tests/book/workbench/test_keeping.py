@@ -157,6 +157,7 @@ def test_in_a_notebook(browser, tmp_path, before):
         expect(html).to_have_attribute("data-theme", "dark")
 
 
+@pytest.mark.extra
 def test_in_firefox(tmp_path):
     train = """async () => {
         const root = document.querySelector("figure");
