@@ -43,6 +43,14 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def freeze_survivors():
+    """The same, for the libraries that a file's tests import as they run."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_collection_modifyitems(config, items):
     """Tests that download or install get longer than the limit in pyproject.toml."""
     if config.pluginmanager.hasplugin("timeout"):

@@ -104,6 +104,7 @@ def test_the_figures_follow_new_settings(name, tmp_path, monkeypatch):
     assert not notes, "\n".join(notes)
 
 
+@pytest.mark.extra
 def test_mending_the_broken_layer_as_the_text_says(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_VERSION")
     notebook = read_notebook("dimension-flow")

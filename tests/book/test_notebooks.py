@@ -90,6 +90,7 @@ def test_jupyterlab_can_follow_every_link(name):
         assert ('href=\\"#wheel' in text) == ('id=\\"wheel' in text)
 
 
+@pytest.mark.extra
 def test_an_explorers_view_is_saved_without_a_jupyter_server_too(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL)])
     run_notebook(notebook, tmp_path)
@@ -99,6 +100,7 @@ def test_an_explorers_view_is_saved_without_a_jupyter_server_too(tmp_path):
     assert "application/vnd.jupyter.widget-view+json" in output.data
 
 
+@pytest.mark.extra
 def test_where_ranks_cannot_talk_the_chapter_says_so_and_goes_on(tmp_path):
     notebook = only_with(read_notebook("beyond-one-device"), "errors")
     as_on_windows = "import socket; socket.if_nameindex = lambda: [(1, 'loopback_0')]"

@@ -45,6 +45,7 @@ def test_every_figure_scene_and_question_in_the_plans_is_on_its_page():
 
 
 @pytest.mark.filterwarnings("ignore:The best rate")
+@pytest.mark.extra
 def test_the_labs_experiment_runs(capsys):
     (code,) = re.findall(r"```python\n(.*?)```", PAGE, re.S)
     exec(code.replace("range(5), 500", "range(2), 2"), {})

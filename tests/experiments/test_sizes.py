@@ -29,7 +29,7 @@ def training_bytes(batch, context, d_model, n_layers, d_ff=None, **_):
     return 4 * (4 * weights + held)  # with the gradients and Adam's two moments
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("name", TRAINED)
 def test_a_large_training_fits(monkeypatch, name):
     module, asked = experiment(name), []
@@ -46,7 +46,7 @@ def test_a_large_training_fits(monkeypatch, name):
         assert training_bytes(batch, **settings["model"] | sizes) < ROOM
 
 
-@pytest.mark.slow
+@pytest.mark.extra
 @pytest.mark.parametrize("name", larger.SETTINGS)
 def test_a_cell_fits(monkeypatch, name):
     """Each model that it would train is run on one example, and the rest is arithmetic."""
