@@ -10,7 +10,7 @@ OFFLINE := not (hub or extra or $(OWN_TARGET))
 
 .PHONY: book chapter lab test test-book test-package test-large-models test-colab test-tensorflow
 .PHONY: unit unit-newest test-dockerfile lint notebooks diff bench budgets gpu
-.PHONY: pdf picture bench-pages assignment grade colab-branch test-all test-extra test-notebooks
+.PHONY: pdf picture bench-pages assignment grade colab-branch test-all test-extra
 
 book: $(READY)
 	$(BUILD) --all
@@ -53,19 +53,16 @@ unit-newest:
 	.venv-newest/bin/pip freeze | grep -E '^(torch|transformers)=='
 	.venv-newest/bin/$(UNIT) -m '$(OFFLINE)'
 
-# Two jobs at a time, the longest first, each with one thread. pyproject.toml leaves the
-# extra tests out.
+# Two things at a time, each with one thread. pyproject.toml leaves the extra tests out.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(MAKE) -j 2 book test-package test-notebooks test-book
+	OMP_NUM_THREADS=1 $(MAKE) -j 2 book test-package
+	$(MAKE) --assume-old=book test-book
 
 test-book: book
-	$(BIN)/pytest tests/book
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --nbval-lax --nbval-current-env book tests/book
 
 test-package: $(READY)
 	$(BIN)/$(UNIT)
-
-test-notebooks: $(READY)
-	$(BIN)/pytest --nbval-lax --nbval-current-env book
 
 test-all: test
 	$(MAKE) test-extra
