@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ffn_teach._checks import require
 from ffn_teach.fast.fused import by_fusing, fuse, matrices_to_fuse
 from ffn_teach.fast.padded import by_padding
-from ffn_teach.fast.queues import can_group, groups_well
+from ffn_teach.fast.queues import MOST_GROUPS, groups_well
 from ffn_teach.fast.stacked import StackedExperts, check_stacked
 from ffn_teach.fast.stacked import StackedLinear as StackedLinear  # for old pickles
 from ffn_teach.layers import GLUFeedForward, MoELayer, PositionwiseFeedForward, Routing
@@ -26,15 +26,9 @@ def by_grouping(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
     """
     check_stacked(experts)
     dtype, (n_tokens, top_k) = working_dtype(x_TD), routing.experts.shape
-    count, d_model, d_ff = experts.w_2.weight.shape
-    if not can_group(x_TD.device, dtype, count, d_model, d_ff):
-        raise ValueError(
-            f"by_grouping cannot take {count} experts of {d_model} × {d_ff} in {dtype} on "
-            f"{x_TD.device}. It needs widths that fill a multiple of 16 bytes, and a CPU, "
-            f"or bfloat16 on CUDA from compute capability 8. by_padding takes any."
-        )
+    check_support(x_TD.device, dtype, *experts.w_2.weight.shape)
     owners, order = routing.experts.flatten().sort(stable=True)
-    numbers = torch.arange(count, device=x_TD.device)
+    numbers = torch.arange(len(experts), device=x_TD.device)
     ends = torch.searchsorted(owners, numbers, right=True, out_int32=True)
 
     outputs = experts(x_TD.to(dtype).index_select(0, order // top_k), owners, ends)
@@ -50,8 +44,41 @@ def by_device(x_TD: Tensor, experts: Any, routing: Routing) -> Tensor:
     if matrices:
         return fuse(x_TD, matrices, routing)
     how: Any = x_TD.device, working_dtype(x_TD), *experts.w_2.weight.shape
-    able = groups_well(*how) or (x_TD.is_cpu and can_group(*how))
+    able = groups_well(*how) or (x_TD.is_cpu and not _unsupported(*how))
     return (by_grouping if able else by_padding)(x_TD, experts, routing)
+
+
+def check_support(
+    device: torch.device, dtype: torch.dtype, n_experts: int, d_model: int, d_ff: int
+) -> None:
+    """Name whatever PyTorch's grouped multiply cannot take."""
+    lack = _unsupported(device, dtype, n_experts, d_model, d_ff)
+    if lack:
+        name, value, allowed = lack
+        require(False, name, value, f"{allowed} for by_grouping (by_padding takes any)")
+
+
+def _unsupported(
+    device: torch.device, dtype: torch.dtype, n_experts: int, d_model: int, d_ff: int
+) -> tuple[str, object, str] | None:
+    if device.type not in ("cpu", "cuda"):
+        return "the device", device.type, "a CPU or a CUDA GPU"
+    dtypes = [torch.bfloat16]
+    if device.type == "cpu":
+        dtypes += [torch.float16, torch.float32]
+    else:
+        capability = torch.cuda.get_device_capability(device)
+        if capability < (8, 0):
+            return "the GPU's compute capability", capability, "at least (8, 0)"
+        if n_experts > MOST_GROUPS:
+            return "num_experts on cuda", n_experts, f"at most {MOST_GROUPS}"
+    if dtype not in dtypes:
+        return f"the dtype on {device.type}", dtype, " or ".join(map(str, dtypes))
+    step = 16 // dtype.itemsize  # every row must start on a 16-byte boundary
+    for name, width in {"d_model": d_model, "d_ff": d_ff}.items():
+        if width % step:
+            return name, width, f"a multiple of {step} in {dtype}"
+    return None
 
 
 class GroupedMoE(MoELayer):

@@ -24,22 +24,17 @@ WORTH_ONEDNN = 2**28
 MOST_GROUPS = 1023  # CUDA's grouped multiply refuses more
 
 
-def can_group(
+def groups_well(
     device: torch.device, dtype: torch.dtype, n_experts: int, *widths: int
 ) -> bool:
-    """Whether PyTorch's grouped multiply takes such experts."""
-    if device.type == "cuda":
-        able = torch.cuda.get_device_capability(device) >= (8, 0)
-        able = able and dtype == torch.bfloat16 and n_experts <= MOST_GROUPS
-    else:
-        able = device.type == "cpu" and dtype != torch.float64
-    return able and all(width * dtype.itemsize % 16 == 0 for width in widths)
-
-
-def groups_well(device: torch.device, dtype: torch.dtype, *sizes: int) -> bool:
-    """Whether it is also one kernel here, and not a loop."""
-    on_cuda = device.type == "cuda" and can_group(device, dtype, *sizes)
-    return on_cuda and torch.cuda.get_device_capability(device)[0] in (9, 10)
+    """Whether PyTorch's grouped multiply is one kernel here, and not a loop."""
+    return (
+        device.type == "cuda"
+        and dtype == torch.bfloat16
+        and torch.cuda.get_device_capability(device)[0] in (9, 10)
+        and n_experts <= MOST_GROUPS
+        and all(width % 8 == 0 for width in widths)
+    )
 
 
 def most_rows(x_TD: Tensor, d_ff: int) -> float:

@@ -1,6 +1,7 @@
 """The edits: replace, remove, prune and upcycle."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import islice
@@ -194,8 +195,10 @@ def _unit_numbers(keep: Iterable[int] | Tensor, d_ff: int) -> list[int]:
         mask = "numbers. For a mask's, write torch.as_tensor(mask).nonzero()[:, 0]"
         require(not isinstance(unit, bool), "keep", keep, mask)
         check_integer("each of keep", unit, 0, d_ff - 1)
-    allowed = f"{allowed}, with at least one in it and none twice"
-    require(0 < len(units) == len(set(units)), "keep", keep, allowed)
+    require(bool(units), "keep", keep, f"{allowed}, with at least one in it")
+    (unit, times), *_ = Counter(units).most_common(1)
+    if times > 1:
+        raise ValueError(f"keep must name each unit once, got {unit} more than once")
     return [int(unit) for unit in units]
 
 

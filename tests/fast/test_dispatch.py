@@ -12,7 +12,8 @@ from torch._subclasses import FakeTensorMode
 import ffn_teach as ft
 from ffn_teach import probes
 from ffn_teach.fast import GroupedMoE, by_grouping, by_padding, grouped
-from ffn_teach.fast.queues import can_group, groups_well
+from ffn_teach.fast.grouped import check_support
+from ffn_teach.fast.queues import groups_well
 from ffn_teach.layers.dispatch import by_search
 from tests.helpers import assert_close
 from tests.layers.checks import assert_starts_afresh, assert_takes_a_jagged_batch
@@ -50,8 +51,10 @@ def expert_gradients(layer):
 
 def grouped_dtype(device):
     dtype = torch.float32 if device.type == "cpu" else torch.bfloat16
-    if not can_group(device, dtype, 8, 16, 32):
-        pytest.skip("this device has no grouped multiply")
+    try:
+        check_support(device, dtype, 8, 16, 32)
+    except ValueError as error:
+        pytest.skip(str(error))
     return dtype
 
 
@@ -167,9 +170,9 @@ def test_probes_count_a_grouped_layer_and_say_what_they_cannot_do():
 @pytest.mark.parametrize(
     ("sizes", "dtype", "message"),
     [
-        ((16, 30), torch.float32, "16 × 30 in torch.float32"),
-        ((12, 32), torch.bfloat16, "12 × 32 in torch.bfloat16"),
-        ((16, 32), torch.float64, "torch.float64 on cpu"),
+        ((16, 30), torch.float32, "d_ff must be a multiple of 4"),
+        ((12, 32), torch.bfloat16, "d_model must be a multiple of 8"),
+        ((16, 32), torch.float64, "dtype on cpu must be"),
     ],
 )
 def test_what_grouping_cannot_take_is_named_or_padded(sizes, dtype, message):
@@ -184,13 +187,16 @@ def test_cuda_does_not_group_1024_experts(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
     hopper = torch.device("cuda"), torch.bfloat16
     assert groups_well(*hopper, 1023, 16, 32) and not groups_well(*hopper, 1024, 16, 32)
-    assert not can_group(*hopper, 1024, 16, 32)
+    with pytest.raises(ValueError, match="num_experts on cuda must be at most 1023"):
+        check_support(*hopper, 1024, 16, 32)
 
 
-def test_a_t4_and_an_apple_gpu_cannot_group(monkeypatch):
+def test_grouped_names_a_t4_and_an_apple_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
-    assert not can_group(torch.device("cuda"), torch.bfloat16, 8, 16, 32)
-    assert not can_group(torch.device("mps"), torch.float32, 8, 16, 32)
+    with pytest.raises(ValueError, match=r"compute capability.*\(7, 5\)"):
+        check_support(torch.device("cuda"), torch.bfloat16, 8, 16, 32)
+    with pytest.raises(ValueError, match="mps"):
+        check_support(torch.device("mps"), torch.float32, 8, 16, 32)
 
 
 @pytest.mark.parametrize(

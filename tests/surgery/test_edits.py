@@ -512,7 +512,7 @@ def test_keep_may_be_any_collection_of_integers(keep):
     [
         ([], "at least one"),
         (torch.tensor([], dtype=torch.long), "at least one"),
-        ([1, 2, 1], "none twice"),
+        ([1, 2, 1], "1 more than once"),
         ([0, 12], "from 0 to 11, got 12"),
         ([-1], "got -1"),
         (range(10**12), "got 12"),
