@@ -169,12 +169,13 @@ def check_current(site: Site, model: nn.Module | None = None) -> None:
 def is_current(site: Site) -> bool:
     """Whether its module is where it was, with the same weights in the same shapes."""
     now = weights_of(site.module, site.parts)
-    held = {p for p in site.parameters if not p.is_meta}  # offloading makes them anew
+    # Offloading makes its weights on the meta device anew for each pass.
+    kept = all(p.is_meta for p in set(site.parameters) ^ set(now.values()))
     try:
         there = all(site.origin.get_submodule(p) is site.module for p in site.paths)
     except AttributeError:  # there is no such path any more
         return False
-    return there and shapes_of(now) == site.shapes and held.issubset(now.values())
+    return there and shapes_of(now) == site.shapes and kept
 
 
 def child_of(path: str) -> str:

@@ -94,3 +94,12 @@ def test_an_offloaded_site_stays_current_as_the_model_runs(tmp_path):
     sites = probes.find_ffns(model)
     first, second = (probes.activation_stats(model, IDS, sites=sites) for _ in "ab")
     assert torch.equal(first[0].counts, second[0].counts)
+
+
+def test_a_site_found_before_its_weights_were_loaded_is_out_of_date():
+    with torch.device("meta"):
+        layer = ft.PositionwiseFeedForward(4, 8)
+    (site,) = probes.find_ffns(layer)
+    layer.load_state_dict(ft.PositionwiseFeedForward(4, 8).state_dict(), assign=True)
+    with pytest.raises(ValueError, match="out of date"):
+        probes.activation_stats(layer, torch.randn(3, 4), sites=[site])
