@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from ffn_teach.experiments import atlas
-from ffn_teach.lab import describe_architecture, load_architecture
+from ffn_teach.lab import load_architecture
+from ffn_teach.lab.pretrained.description import describe
 from ffn_teach.probes import find_ffns
 
 MAX_WORKERS = 1
@@ -46,11 +47,12 @@ def _norm_placement(model: nn.Module) -> str:
 
 
 def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
-    config = atlas.MODELS[model]["config"]
-    built, described = load_architecture(config), describe_architecture(config)
+    built = load_architecture(atlas.MODELS[model]["config"])
+    sites = find_ffns(built)
+    described = describe(built, sites, unread=[])
     return {
         "text_sha256": "",
         "norm": _norm_placement(built),
-        "kind": find_ffns(built)[0].kind,
+        "kind": sites[0].kind,
         **{key: described[key] for key in SIZES + COUNTS},
     }

@@ -60,10 +60,8 @@ def pruned(
 
 def run(settings: dict[str, Any], device: str, model: str, seed: int) -> dict:
     subject, folds = editable.load(model, device), settings["folds"]
-    baselines, shares = (
-        subject.baselines(range(settings["passages"])),
-        settings["shares"],
-    )
+    baselines = subject.baselines(range(settings["passages"]))
+    shares = settings["shares"]
     result: dict[str, Any] = subject.record(baselines) | {
         "parameters": count_parameters(subject.model),
         "ffn_parameters": sum(map(count_parameters, subject.ffns)),

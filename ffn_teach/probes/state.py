@@ -126,9 +126,8 @@ def copy_without_hooks(module: Kind, swaps: dict[int, Any] | None = None) -> Kin
     for state in map(vars, twin.modules()):
         for name in [*WRAPPERS, "forward"] if state.keys() & WRAPPERS else ():
             state.pop(name, None)
-        state.pop(
-            "_output_capturing_hooks_installed", None
-        )  # so transformers renews them
+        # Or transformers would not put its own hooks back.
+        state.pop("_output_capturing_hooks_installed", None)
     return twin
 
 

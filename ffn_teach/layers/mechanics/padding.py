@@ -73,11 +73,10 @@ class Padding:
     def real_tokens(self, x: Tensor) -> Tensor | None:
         """True for each real token of ``x``, flattened. ``None`` if no mask is for it."""
         real = None if x.is_nested else self.read(x.shape[:-1])
-        if real is None or real.all():
+        if real is None:
             return None
-        return (
-            (real.T if self.turned(x.shape[:-1], real) else real).flatten().to(x.device)
-        )
+        turned = self.turned(x.shape[:-1], real)
+        return (real.T if turned else real).flatten().to(x.device)
 
     def read(self, tokens: torch.Size) -> Tensor | None:
         """``(batch, length)``, true for the real ones of the tokens that a layer has now."""
